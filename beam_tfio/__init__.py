@@ -1,0 +1,108 @@
+"""Fast TFRecord I/O and SavedModel prediction for Apache Beam, on any fsspec filesystem.
+
+The public API is exactly the names in `__all__`. Each is imported on first use, so that work which
+needs neither Beam nor TensorFlow does not wait for them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from beam_tfio._errors import (
+        AccessDeniedError,
+        BeamTfioError,
+        CorruptRecordError,
+        DataError,
+        ManifestError,
+        MissingExtraError,
+        ModelError,
+        NewerFormatError,
+        NoMatchError,
+        OptionError,
+        OutputExistsError,
+        StorageError,
+        TruncatedRecordError,
+    )
+    from beam_tfio._protos.example_pb2 import Example, SequenceExample
+    from beam_tfio.model._local import local_predict
+    from beam_tfio.records._block import Failure, Source
+    from beam_tfio.records._reader import read_records
+    from beam_tfio.records._writer import RecordWriter
+    from beam_tfio.storage._codecs import ZlibOptions
+    from beam_tfio.transforms._examples import EncodeExamples
+    from beam_tfio.transforms._handler import SavedModelHandler
+    from beam_tfio.transforms._predict import LocalPredictDoFn, Predict
+    from beam_tfio.transforms._read_records import ReadAllFromTFRecord, ReadFromTFRecord
+    from beam_tfio.transforms._write import WriteToTable, WriteToTFRecord
+
+_HOMES = {
+    "_errors": [
+        "AccessDeniedError",
+        "BeamTfioError",
+        "CorruptRecordError",
+        "DataError",
+        "ManifestError",
+        "MissingExtraError",
+        "ModelError",
+        "NewerFormatError",
+        "NoMatchError",
+        "OptionError",
+        "OutputExistsError",
+        "StorageError",
+        "TruncatedRecordError",
+    ],
+    "_protos.example_pb2": ["Example", "SequenceExample"],
+    "model._local": ["local_predict"],
+    "records._block": ["Failure", "Source"],
+    "records._reader": ["read_records"],
+    "records._writer": ["RecordWriter"],
+    "storage._codecs": ["ZlibOptions"],
+    "transforms._examples": ["EncodeExamples"],
+    "transforms._handler": ["SavedModelHandler"],
+    "transforms._predict": ["LocalPredictDoFn", "Predict"],
+    "transforms._read_records": ["ReadAllFromTFRecord", "ReadFromTFRecord"],
+    "transforms._write": ["WriteToTFRecord", "WriteToTable"],
+}
+
+__all__ = [
+    "AccessDeniedError",
+    "BeamTfioError",
+    "CorruptRecordError",
+    "DataError",
+    "EncodeExamples",
+    "Example",
+    "Failure",
+    "LocalPredictDoFn",
+    "ManifestError",
+    "MissingExtraError",
+    "ModelError",
+    "NewerFormatError",
+    "NoMatchError",
+    "OptionError",
+    "OutputExistsError",
+    "Predict",
+    "ReadAllFromTFRecord",
+    "ReadFromTFRecord",
+    "RecordWriter",
+    "SavedModelHandler",
+    "SequenceExample",
+    "Source",
+    "StorageError",
+    "TruncatedRecordError",
+    "WriteToTFRecord",
+    "WriteToTable",
+    "ZlibOptions",
+    "local_predict",
+    "read_records",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,193 @@
+"""Blocks: many elements that travel as one object, and become single elements only on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK_BYTES = 1 << 20
+BLOCK_ROWS = 8192
+
+Indices = NDArray[np.int64]
+
+
+class Block(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Self: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    def take(self, indices: Indices) -> "Block":
+        elements = list(self)
+        return ListBlock([elements[index] for index in indices.tolist()])
+
+    def count_within(self, max_bytes: int) -> int:
+        """How many leading elements fit in `max_bytes`."""
+        return min(len(self), max_bytes * len(self) // max(self.nbytes, 1))
+
+
+class ListBlock(Block):
+    """Elements that already exist as Python objects."""
+
+    def __init__(self, elements: list[Any], size_bounds: Indices | None = None) -> None:
+        self.elements = elements
+        self._bounds = size_bounds
+
+    def __len__(self) -> int:
+        return len(self.elements)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.elements)
+
+    def slice(self, start: int, stop: int) -> Self:
+        bounds = None if self._bounds is None else self._bounds[start : stop + 1]
+        return type(self)(self.elements[start:stop], bounds)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._size_bounds()[-1] - self._size_bounds()[0])
+
+    def count_within(self, max_bytes: int) -> int:
+        return _count_within(self._size_bounds(), max_bytes)
+
+    def _size_bounds(self) -> Indices:
+        if self._bounds is None:
+            self._bounds = bounds_of(np.fromiter(map(estimate_size, self.elements), np.int64))
+        return self._bounds
+
+
+class KeyedBlock(Block):
+    """`(key, value)` pairs, with the values still in their own block."""
+
+    def __init__(self, keys: Block, values: Block) -> None:
+        self.keys = keys
+        self.values = values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.keys, self.values, strict=True)
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.keys.slice(start, stop), self.values.slice(start, stop))
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def count_within(self, max_bytes: int) -> int:
+        return self.values.count_within(max_bytes)
+
+
+class PackedBlock(Block):
+    """Byte strings laid end to end: element i is `data[bounds[i]:bounds[i + 1]]`."""
+
+    def __init__(self, data: bytes, bounds: Indices) -> None:
+        self.data = data
+        self.bounds = bounds
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        bounds = self.bounds.tolist()
+        return map(self.data.__getitem__, map(slice, bounds, bounds[1:]))
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.data, self.bounds[start : stop + 1])
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.bounds[-1] - self.bounds[0])
+
+    def count_within(self, max_bytes: int) -> int:
+        return _count_within(self.bounds, max_bytes)
+
+    def contents(self) -> memoryview:
+        return memoryview(self.data)[self.bounds[0] : self.bounds[-1]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A slice shares its parent's buffer, which must not cross a shuffle with it.
+        compact = {"data": bytes(self.contents()), "bounds": self.bounds - self.bounds[0]}
+        return self.__dict__ | compact
+
+
+class ElementBuffer:
+    """Gathers single elements until they make a block."""
+
+    def __init__(self, max_rows: int = BLOCK_ROWS, max_bytes: int = BLOCK_BYTES) -> None:
+        self._max_rows = max_rows
+        self._max_bytes = max_bytes
+        self._elements: list[Any] = []
+        self._totals = [0]
+
+    def __len__(self) -> int:
+        return len(self._elements)
+
+    def add(self, element: Any) -> bool:
+        """Adds one element, and says whether the buffer is now full."""
+        self._elements.append(element)
+        total = self._totals[-1] + (
+            len(element) if type(element) is bytes else estimate_size(element)
+        )
+        self._totals.append(total)
+        return total >= self._max_bytes or len(self._elements) >= self._max_rows
+
+    def take(self) -> ListBlock:
+        block = ListBlock(self._elements, np.array(self._totals, np.int64))
+        self._elements, self._totals = [], [0]
+        return block
+
+
+def gather(
+    elements: Iterable[Any], max_rows: int = BLOCK_ROWS, max_bytes: int = BLOCK_BYTES
+) -> Iterator[ListBlock]:
+    buffer = ElementBuffer(max_rows, max_bytes)
+    for element in elements:
+        if buffer.add(element):
+            yield buffer.take()
+    if buffer:
+        yield buffer.take()
+
+
+def estimate_size(value: Any) -> int:
+    """A quick guess at the bytes of data in an element, good enough to bound a buffer."""
+    if isinstance(value, (int, float)) or value is None:
+        return 8
+    if isinstance(value, (bytes, str, bytearray)):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(map(estimate_size, value.values()))
+    if isinstance(value, list) and value and isinstance(value[0], (int, float)):
+        return 8 * len(value)
+    if isinstance(value, (list, tuple)):
+        return sum(map(estimate_size, value))
+    if isinstance(value, np.ndarray):
+        return sum(map(estimate_size, value.flat)) if value.dtype == object else value.nbytes
+    if hasattr(value, "ByteSize"):
+        return int(value.ByteSize())
+    if hasattr(value, "_asdict"):
+        return estimate_size(value._asdict())
+    return 64
+
+
+def _count_within(bounds: Indices, max_bytes: int) -> int:
+    return int(np.searchsorted(bounds[1:], bounds[0] + max_bytes, side="right"))
+
+
+def bounds_of(lengths: NDArray[Any]) -> Indices:
+    """The running totals of `lengths`, from 0."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=bounds[1:])
+    return bounds

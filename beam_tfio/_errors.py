@@ -1,0 +1,57 @@
+"""The exceptions that the package raises.
+
+Beam rebuilds an exception from its first argument, and some runners pass on only the text.
+So each takes one message, and that message says everything.
+"""
+
+
+class BeamTfioError(Exception):
+    """The base of every error that beam_tfio raises."""
+
+
+class OptionError(BeamTfioError, ValueError):
+    """An argument is wrong, or two arguments contradict each other."""
+
+
+class MissingExtraError(BeamTfioError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class StorageError(BeamTfioError, OSError):
+    """A filesystem refused a request, or kept failing."""
+
+
+class AccessDeniedError(StorageError, PermissionError):
+    """A filesystem refused a request for lack of permission."""
+
+
+class NoMatchError(StorageError, FileNotFoundError):
+    """An input names no file."""
+
+
+class OutputExistsError(StorageError, FileExistsError):
+    """Output is already there, and replacing it was not asked for."""
+
+
+class CorruptRecordError(BeamTfioError, ValueError):
+    """A file is damaged, or is not a record file."""
+
+
+class TruncatedRecordError(CorruptRecordError):
+    """A file ends early."""
+
+
+class ManifestError(CorruptRecordError):
+    """A manifest is unreadable, or a shard that it lists is missing or changed."""
+
+
+class NewerFormatError(BeamTfioError):
+    """A manifest or schema file was written by a later release."""
+
+
+class DataError(BeamTfioError, ValueError):
+    """A value cannot be converted or fed to the model without changing it."""
+
+
+class ModelError(BeamTfioError):
+    """A model cannot be found, loaded or run."""

@@ -1,0 +1,23 @@
+"""Importing optional dependencies."""
+
+import importlib
+from typing import Any
+
+from beam_tfio._errors import MissingExtraError
+
+
+def missing_extra(purpose: str, module: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{purpose} needs the package {module}, which is not installed. "
+        f"Run: pip install 'beam-tfio[{extra}]'"
+    )
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        raise missing_extra(purpose, package, extra) from None

@@ -1,0 +1,5 @@
+"""Dataflow's --setup_file needs this file. The metadata is in pyproject.toml."""
+
+from setuptools import setup
+
+setup()
