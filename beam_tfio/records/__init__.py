@@ -1,0 +1,1 @@
+"""Checksums, framing, record files and manifests."""

@@ -1,0 +1,87 @@
+"""The masked CRC-32C of the TFRecord format, for one value and for arrays of them."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_tfio._blocks import Indices
+
+Checksums = NDArray[np.uint32]
+
+ALL_ONES = 0xFFFFFFFF
+_MASK_DELTA = np.uint32(0xA282EAD8)
+_POLYNOMIAL = 0x82F63B78
+
+
+def _load_crc32c() -> Callable[[Any], int]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It warns of its Python fallback, which we do not use.
+        import google_crc32c
+    if google_crc32c.implementation == "c":
+        native: Callable[[Any], int] = google_crc32c.value
+        return native
+    import crcmod.predefined
+
+    warnings.warn(
+        "google-crc32c has no native build here, so checksums use crcmod, which is much slower.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    fallback: Callable[[Any], int] = crcmod.predefined.mkPredefinedCrcFun("crc-32c")
+    return fallback
+
+
+crc32c = _load_crc32c()
+"""Takes bytes or a numpy array of uint8."""
+
+
+def mask(crcs: Checksums) -> Checksums:
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + _MASK_DELTA
+
+
+def unmask(masked: Checksums) -> Checksums:
+    rotated = masked - _MASK_DELTA
+    return (rotated >> np.uint32(17) | rotated << np.uint32(15)).astype(np.uint32, copy=False)
+
+
+def masked_crc(data: bytes) -> int:
+    return int(mask(np.array([crc32c(data)], np.uint32))[0])
+
+
+def length_checksums(lengths: Indices) -> Checksums:
+    """The masked checksum of each length's eight bytes."""
+    words = np.ascontiguousarray(lengths, "<i8").view("<u2").reshape(-1, 4)
+    crcs = np.full(len(lengths), crc32c(bytes(8)), np.uint32)
+    for position, table in enumerate(_length_tables()):
+        crcs ^= table[words[:, position]]
+    return mask(crcs)
+
+
+def length_from_checksum(masked: int) -> int:
+    """The one length below 4 GiB that has this checksum."""
+    register = int(unmask(np.array([masked], np.uint32))[0]) ^ ALL_ONES
+    return rewind(register, 8) ^ ALL_ONES
+
+
+def rewind(register: int, count: int) -> int:
+    """The CRC register that becomes `register` after `count` zero bytes."""
+    for _ in range(count * 8):
+        register = (register ^ _POLYNOMIAL) << 1 | 1 if register >> 31 else register << 1
+    return register
+
+
+@functools.cache
+def _length_tables() -> list[Checksums]:
+    # A CRC is linear: each bit of the length flips a fixed set of the checksum's bits.
+    tables = []
+    for position in range(4):
+        table = np.zeros(1, np.uint32)
+        for bit in range(16 * position, 16 * position + 16):
+            flips = crc32c((1 << bit).to_bytes(8, "little")) ^ crc32c(bytes(8))
+            table = np.concatenate([table, table ^ np.uint32(flips)])
+        tables.append(table)
+    return tables

@@ -1,0 +1,170 @@
+"""Finding an input's files, and holding them against the manifests that lie beside them."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beam_tfio._errors import AccessDeniedError, OptionError
+from beam_tfio.records._block import Origin
+from beam_tfio.records._damage import Losses, ReadOptions
+from beam_tfio.records._decoder import Damage, Fault
+from beam_tfio.records._manifest import Manifest
+from beam_tfio.storage._codecs import PLAIN
+from beam_tfio.storage._listing import Entry, stat
+from beam_tfio.storage._location import Location, StorageOptions, Url
+from beam_tfio.storage._match import Matches, match, no_match
+from beam_tfio.storage._reading import read_all, read_chunks
+from beam_tfio.storage._retry import side_by_side
+from beam_tfio.storage._shard_file import Shard
+from beam_tfio.storage._shard_names import is_manifest_name, manifest_name, pattern_of
+
+Patterns = Url | Sequence[Url]
+_MAX_NAME_BYTES = 255
+
+
+@dataclass(frozen=True)
+class InputFile:
+    entry: Entry
+    shard: Shard | None = None
+    """What its manifest says of it. Never set if the file is known not to fit."""
+    schema: dict[str, Any] | None = None
+    file_format: str | None = None
+
+    @property
+    def url(self) -> str:
+        return str(self.entry.location)
+
+
+def locations_of(patterns: Patterns, storage_options: StorageOptions) -> list[Location]:
+    urls = patterns if isinstance(patterns, (list, tuple)) else [patterns]
+    if not urls:
+        raise OptionError("The list of inputs is empty. Give at least one file or pattern.")
+    return [Location(url, storage_options) for url in urls]  # type: ignore[arg-type]
+
+
+class Finder:
+    """Make one for each pass over the inputs: it remembers the manifests that it has read."""
+
+    def __init__(
+        self,
+        options: ReadOptions | None = None,
+        on_loss: Callable[[int], None] | None = None,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self._quiet = quiet
+        self._options = options or ReadOptions()
+        self._on_loss = on_loss
+        self._beside: dict[str, dict[str, tuple[Shard, Manifest, Entry]]] = {}
+
+    def find(self, patterns: Iterable[Location], *, allow_empty: bool = False) -> list[InputFile]:
+        """A file that several patterns match comes once."""
+        patterns = list(patterns)
+        files: dict[str, InputFile] = {}
+        for pattern, matches in zip(patterns, side_by_side(match, patterns), strict=True):
+            found = [file for group in matches for file in self._check(group)]
+            if not found and not allow_empty:
+                raise no_match(pattern)
+            for file in found:
+                files.setdefault(file.entry.location.absolute_url, file)
+        return list(files.values())
+
+    def _check(self, group: Matches) -> list[InputFile]:
+        listed = self._listed_shards(group)
+        present = {entry.name for entry in group.files}
+        for name in listed if group.listing is not None else ():
+            if name not in present and group.selects(name):
+                shard, _, source = listed[name]
+                reason = f"is missing, and {source.location} lists it"
+                self._report(group.directory.child(name), reason, shard.size)
+
+        files = [
+            InputFile(
+                entry,
+                listed[entry.name][0],
+                listed[entry.name][1].schema,
+                listed[entry.name][1].file_format,
+            )
+            if entry.name in listed and not entry.transcoded
+            else InputFile(entry)
+            for entry in group.files
+        ]
+        splittable = [file for file in files if file.shard and len(file.shard.segments) > 1]
+        urls = [file.url for file in splittable]
+        tails = dict(zip(urls, side_by_side(_tail, splittable), strict=True))
+        for index, file in enumerate(files):
+            if file.shard and (change := _difference(file.entry, file.shard, tails.get(file.url))):
+                lost = max(0, file.shard.size - (file.entry.size or 0))
+                manifest = listed[file.entry.name][2].location
+                self._report(
+                    file.entry.location, f"has changed since {manifest} was written: {change}", lost
+                )
+                files[index] = dataclasses.replace(file, shard=None)
+        return files
+
+    def _report(self, location: Location, reason: str, lost: int) -> None:
+        damage = Damage(Origin(str(location), 0, 0), Fault.CHANGED, reason, lost)
+        Losses(self._options, self._on_loss, quiet=self._quiet).report(damage, PLAIN)
+
+    def _listed_shards(self, group: Matches) -> dict[str, tuple[Shard, Manifest, Entry]]:
+        if group.listing is not None:
+            return _read_manifests(_candidates(group))
+        # One file was named. Listing its directory for every such file would cost too much, so
+        # only the likely name is tried.
+        location = group.directory.child(manifest_name(pattern_of(group.files[0].name)))
+        if location.absolute_url not in self._beside:
+            self._beside[location.absolute_url] = _read_manifests(_probe(location))
+        return self._beside[location.absolute_url]
+
+
+def _probe(location: Location) -> list[Entry]:
+    # A signed HTTP URL covers one file, and some servers answer 200 to any name.
+    if location.is_http or len(location.name.encode(errors="replace")) > _MAX_NAME_BYTES:
+        return []
+    try:
+        entry = stat(location)
+    except AccessDeniedError:
+        return []  # To a reader who may not list the bucket, S3 says 403 for "not there".
+    return [entry] if entry else []
+
+
+def _candidates(group: Matches) -> list[Entry]:
+    """The manifests that could list a selected name."""
+    beginnings = tuple({re.split(r"\d", entry.name)[0] for entry in group.files})
+
+    def concerns_us(pattern: str) -> bool:
+        first_shard = re.sub("S{2,}|N{2,}", lambda run: "0" * len(run[0]), pattern)
+        return pattern.startswith(beginnings) or group.selects(first_shard)
+
+    return [
+        entry
+        for entry in group.listing or ()
+        if is_manifest_name(entry.name) and concerns_us(entry.name[1:].rsplit(".", 2)[0])
+    ]
+
+
+def _read_manifests(entries: list[Entry]) -> dict[str, tuple[Shard, Manifest, Entry]]:
+    manifests = side_by_side(lambda e: Manifest.from_json(read_all(e), str(e.location)), entries)
+    return {
+        shard.name: (shard, manifest, entry)
+        for entry, manifest in zip(entries, manifests, strict=True)
+        for shard in manifest.shards
+    }
+
+
+def _tail(file: InputFile) -> bytes | None:
+    assert file.shard is not None
+    size = file.shard.size
+    if file.entry.size != size:
+        return None
+    return b"".join(read_chunks(file.entry, size - len(file.shard.tail), size))
+
+
+def _difference(entry: Entry, shard: Shard, tail: bytes | None) -> str | None:
+    if entry.size is not None and entry.size != shard.size:
+        return f"it has {entry.size:,} bytes, not {shard.size:,}"
+    if tail is not None and tail != shard.tail:
+        return "its last bytes differ"
+    return None

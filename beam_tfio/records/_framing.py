@@ -1,0 +1,115 @@
+"""The TFRecord framing, a block at a time and with no I/O.
+
+A record is: length (8 bytes), checksum of the length (4), payload, checksum of the payload (4).
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_tfio._blocks import Indices, bounds_of
+from beam_tfio.records._block import FOOTER_BYTES, FRAMING_BYTES, HEADER_BYTES, RecordBlock
+from beam_tfio.records._checksum import (
+    ALL_ONES,
+    crc32c,
+    length_checksums,
+    mask,
+    masked_crc,
+    rewind,
+    unmask,
+)
+
+HEADER = struct.Struct("<QI")
+
+# One record's footer and the next one's header lie side by side.
+_SEAM = np.dtype([("payload_crc", "<u4"), ("length", "<u8"), ("length_crc", "<u4")])
+_RESTART = rewind(ALL_ONES, 4)
+_LARGE_RECORD_BYTES = 4096
+
+
+def frame(payloads: Sequence[bytes]) -> RecordBlock:
+    count = len(payloads)
+    lengths = np.fromiter(map(len, payloads), np.int64, count)
+    seams = np.zeros(count + 1, _SEAM)
+    seams["length"][:-1] = lengths
+    seams["length_crc"][:-1] = length_checksums(lengths)
+    seams["payload_crc"][1:] = mask(np.fromiter(map(crc32c, payloads), np.uint32, count))
+    parts = [b""] * (2 * count + 1)
+    parts[0::2] = seams.view(f"V{FRAMING_BYTES}").tolist()
+    parts[1::2] = payloads
+    return RecordBlock(b"".join(parts), bounds_of(lengths + FRAMING_BYTES) + FOOTER_BYTES)
+
+
+def starts_with_header(data: bytes, position: int = 0) -> bool:
+    if len(data) - position < HEADER_BYTES:
+        return False
+    return bool(HEADER.unpack_from(data, position)[1] == masked_crc(data[position : position + 8]))
+
+
+def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
+    """The bounds of the whole records from `position` on, up to the first that fails a check."""
+    bounds = _walk(data, position)
+    if len(bounds) == 1:
+        return bounds
+    lengths = np.diff(bounds) - FRAMING_BYTES
+    sound = _words(data, "<u4")[bounds[:-1] + 8] == length_checksums(lengths)
+    bounds = bounds[: _leading(sound & (lengths <= max_record_bytes)) + 1]
+    small = bounds[-1] - bounds[0] < (len(bounds) - 1) * _LARGE_RECORD_BYTES
+    if small and _all_payloads_sound(data, bounds):
+        return bounds
+    return bounds[: _leading(_each_payload_sound(data, bounds)) + 1]
+
+
+def _walk(data: bytes, position: int) -> Indices:
+    """Follows the lengths, unchecked, as far as they stay inside `data`."""
+    length_at = struct.Struct("<Q").unpack_from
+    size = len(data)
+    last_start = size - FRAMING_BYTES
+    bounds = [position]
+    append = bounds.append
+    while position <= last_start:
+        position += length_at(data, position)[0] + FRAMING_BYTES
+        append(position)
+    if position > size:
+        bounds.pop()
+    return np.array(bounds, np.int64)
+
+
+def _words(data: Any, dtype: str) -> NDArray[Any]:
+    """A view whose element i is the word that starts at byte i."""
+    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
+
+
+def _leading(flags: NDArray[np.bool_]) -> int:
+    return len(flags) if flags.all() else int(flags.argmin())
+
+
+def _each_payload_sound(data: bytes, bounds: Indices) -> NDArray[np.bool_]:
+    view = np.frombuffer(data, np.uint8)
+    ends = bounds[1:] - FOOTER_BYTES
+    spans = map(slice, (bounds[:-1] + HEADER_BYTES).tolist(), ends.tolist())
+    crcs = np.fromiter(map(crc32c, map(view.__getitem__, spans)), np.uint32, len(ends))
+    sound: NDArray[np.bool_] = mask(crcs) == _words(data, "<u4")[ends]
+    return sound
+
+
+def _all_payloads_sound(data: bytes, bounds: Indices) -> bool:
+    """Checks every payload with one pass of the CRC, in place of one Python call for each.
+
+    In a copy, each footer becomes the register value that its payload should give, which takes the
+    register to zero; each header becomes bytes that take zero to the starting value. A wrong
+    payload leaves a difference that nothing after it removes, short of a 1 in 2**32 chance that
+    a second wrong payload cancels it.
+    """
+    first = int(bounds[0]) + HEADER_BYTES
+    copy = np.frombuffer(data, np.uint8)[first : bounds[-1]].copy()
+    footers = bounds[1:] - FOOTER_BYTES - first
+    words = _words(copy, "<u4")
+    words[footers] = ~unmask(words[footers])
+    headers = footers[:-1] + FOOTER_BYTES
+    words[headers] = words[headers + 4] = 0
+    words[headers + 8] = _RESTART
+    return crc32c(copy) == ALL_ONES

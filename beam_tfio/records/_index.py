@@ -1,0 +1,97 @@
+"""Writing manifests for record files that were made elsewhere."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable
+
+from beam_tfio._errors import ManifestError
+from beam_tfio.records._damage import ReadOptions
+from beam_tfio.records._find import InputFile
+from beam_tfio.records._manifest import Manifest
+from beam_tfio.records._reader import read_blocks
+from beam_tfio.records._stream import peek_codec
+from beam_tfio.records._writer import RecordFormat
+from beam_tfio.storage._codecs import PLAIN, fast_zlib
+from beam_tfio.storage._listing import Entry, stat
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._match import match, no_match
+from beam_tfio.storage._reading import check_unchanged, read_all, read_chunks
+from beam_tfio.storage._retry import side_by_side
+from beam_tfio.storage._shard_file import SEGMENT_BYTES, TAIL_BYTES, Segment, Shard
+from beam_tfio.storage._shard_names import manifest_name, pattern_of
+from beam_tfio.storage._writing import write_whole
+
+
+def write_manifests(
+    patterns: Iterable[Location], options: ReadOptions
+) -> list[tuple[Location, Manifest]]:
+    """Checks every record, then writes one manifest for each set of like-named files."""
+    sets: dict[str, dict[str, Entry]] = defaultdict(dict)
+    locations = {}
+    for pattern in patterns:
+        entries = [entry for group in match(pattern) for entry in group.files]
+        if not entries:
+            raise no_match(pattern)
+        for entry in entries:
+            location = entry.location.parent.child(manifest_name(pattern_of(entry.name)))
+            locations[location.absolute_url] = location
+            sets[location.absolute_url][entry.name] = entry
+    written = [
+        (locations[url], _manifest_for(locations[url], entries, options))
+        for url, entries in sets.items()
+    ]
+    for location, manifest in written:
+        write_whole(location, manifest.to_json())
+    return written
+
+
+def _manifest_for(location: Location, entries: dict[str, Entry], options: ReadOptions) -> Manifest:
+    old = _old_manifest(location)
+    known = {shard.name: shard for shard in old.shards}
+
+    def describe(entry: Entry) -> Shard:
+        # Split points in a gzip file cannot be found again, so those of unchanged shards are kept.
+        if entry.name in known and known[entry.name].is_content_of(entry):
+            return known[entry.name]
+        return _scan(entry, options)
+
+    shards = side_by_side(describe, entries.values())
+    # Indexing part of a set must not drop the rest of it.
+    others = [shard for name, shard in known.items() if name not in entries]
+    there = side_by_side(lambda shard: stat(location.parent.child(shard.name)), others)
+    shards += [shard for shard, entry in zip(others, there, strict=True) if entry]
+    return Manifest(old.file_format, tuple(sorted(shards, key=lambda s: s.name)), old.schema)
+
+
+def _old_manifest(location: Location) -> Manifest:
+    if entry := stat(location):
+        with contextlib.suppress(ManifestError):
+            return Manifest.from_json(read_all(entry), str(location))
+    return Manifest(RecordFormat.name, ())
+
+
+def _scan(entry: Entry, options: ReadOptions) -> Shard:
+    file = InputFile(entry)
+    codec = peek_codec(file)
+    segments = [Segment(0, 0, 0, 0)]
+    records = offset = 0
+    tail = b""
+    for block in read_blocks(file, options):
+        if codec == PLAIN:
+            if offset - segments[-1].offset >= SEGMENT_BYTES:
+                segments.append(Segment(records, offset, offset, 0))
+            crc = fast_zlib.crc32(block.contents(), segments[-1].crc32)
+            segments[-1] = segments[-1]._replace(crc32=crc)
+            tail = bytes(block.contents()[-TAIL_BYTES:])
+        records += len(block)
+        offset += block.nbytes
+    size = offset
+    if codec != PLAIN:
+        size = crc = 0
+        for chunk in read_chunks(entry):
+            crc = fast_zlib.crc32(chunk, crc)
+            size += len(chunk)
+            tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+        segments = [Segment(0, 0, 0, crc)]
+    check_unchanged(entry)
+    return Shard(entry.name, records, size, codec, tail, tuple(segments))

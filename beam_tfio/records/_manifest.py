@@ -1,0 +1,117 @@
+"""The manifest of a set of shards, to and from JSON. docs/manifest.md describes the format."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from beam_tfio._errors import ManifestError, NewerFormatError
+from beam_tfio.storage._codecs import CODECS, DEFLATE_CODECS, PLAIN
+from beam_tfio.storage._shard_file import TAIL_BYTES, Segment, Shard
+
+FORMAT = "beam-tfio-manifest"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    file_format: str
+    shards: tuple[Shard, ...]
+    schema: dict[str, Any] | None = None
+
+    def to_json(self) -> bytes:
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "file_format": self.file_format,
+            "records": sum(shard.records for shard in self.shards),
+            "schema": self.schema,
+            "shards": [
+                {
+                    "name": shard.name,
+                    "records": shard.records,
+                    "size": shard.size,
+                    "codec": shard.codec,
+                    "tail": shard.tail.hex(),
+                    "segments": [list(segment) for segment in shard.segments],
+                }
+                for shard in self.shards
+            ],
+        }
+        return orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE)
+
+    @classmethod
+    def from_json(cls, content: bytes, url: str) -> "Manifest":
+        try:
+            document = orjson.loads(content)
+            _require(_field(document, "format", str) == FORMAT, "it is some other JSON file")
+            version = _field(document, "version", int)
+            if version > VERSION:
+                raise NewerFormatError(
+                    f"{url} has format version {version}, and this beam-tfio reads up to "
+                    f"{VERSION}. Upgrade beam-tfio."
+                )
+            shards = tuple(map(_parse_shard, _field(document, "shards", list)))
+            _require(
+                len({shard.name for shard in shards}) == len(shards), "a shard is listed twice"
+            )
+            total = sum(shard.records for shard in shards)
+            _require(_field(document, "records", int) == total, "the record counts do not add up")
+            schema = None if document.get("schema") is None else _field(document, "schema", dict)
+            return cls(_field(document, "file_format", str), shards, schema)
+        except ValueError as error:
+            raise ManifestError(
+                f"{url} is not a usable manifest: {error}. Delete it, or write it anew with "
+                "`beam-tfio index`."
+            ) from None
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 1 << 62
+
+
+def _field(parent: Any, name: str, kind: type) -> Any:
+    value = parent.get(name) if isinstance(parent, dict) else None
+    fits = _is_count(value) if kind is int else isinstance(value, kind)
+    _require(fits, f"{name!r} is missing or has the wrong type")
+    return value
+
+
+def _parse_shard(entry: Any) -> Shard:
+    name = _field(entry, "name", str)
+    _require(name not in ("", ".", "..") and "/" not in name, "a shard's name is not a file name")
+    rows = _field(entry, "segments", list)
+    _require(
+        all(isinstance(row, list) and len(row) == 4 and all(map(_is_count, row)) for row in rows),
+        "a segment is not four whole numbers",
+    )
+    shard = Shard(
+        name,
+        _field(entry, "records", int),
+        _field(entry, "size", int),
+        _field(entry, "codec", str),
+        bytes.fromhex(_field(entry, "tail", str)),
+        tuple(Segment(*row) for row in rows),
+    )
+    segments = shard.segments
+    _require(shard.codec in CODECS, "a shard's codec is unknown")
+    _require(len(shard.tail) == min(TAIL_BYTES, shard.size), "a shard's tail has the wrong length")
+    _require(bool(segments) and segments[0][:3] == (0, 0, 0), "a shard has no first segment")
+    if len(segments) > 1:
+        _require(shard.codec in (PLAIN, *DEFLATE_CODECS), f"{shard.codec} cannot be split")
+        _require(
+            all(
+                before.record < after.record
+                and before.offset < after.offset
+                and before.stored < after.stored < shard.size
+                for before, after in itertools.pairwise(segments)
+            ),
+            "a shard's segments are out of order",
+        )
+    return shard

@@ -1,0 +1,149 @@
+"""Reading the records of a file, or of one span of it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from beam_tfio.records._block import Origin, RecordBlock
+from beam_tfio.records._damage import MAX_CORRUPT, Losses, ReadOptions
+from beam_tfio.records._decoder import MAX_RECORD_BYTES, Damage, Decoder, Fault
+from beam_tfio.records._find import Finder, InputFile, Patterns, locations_of
+from beam_tfio.records._spans import Boundary, Span, whole_span
+from beam_tfio.records._stream import Pieces, SegmentEnd, check_codec, segment_stream, whole_stream
+from beam_tfio.storage._codecs import PLAIN, Compression
+from beam_tfio.storage._location import StorageOptions
+from beam_tfio.storage._reading import check_unchanged
+
+Claim = Callable[[Boundary], int]
+"""Reserves a span up to a boundary, if the span still reaches that far. Returns the span's stop."""
+
+
+def read_records(
+    url: Patterns,
+    *,
+    compression_type: Any = "auto",
+    on_corrupt: str = "fail",
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_corrupt: int = MAX_CORRUPT,
+    storage_options: StorageOptions = None,
+) -> Iterator[bytes]:
+    """Yields the records of a file, directory, glob, `name@N` or list of these, in name order."""
+    codec = Compression.parse(compression_type).codec
+    options = ReadOptions(codec, on_corrupt, max_record_bytes, max_corrupt)
+    files = Finder(options).find(locations_of(url, storage_options))
+    return (record for file in files for block in read_blocks(file, options) for record in block)
+
+
+def read_blocks(
+    file: InputFile,
+    options: ReadOptions,
+    losses: Losses | None = None,
+    span: Span | None = None,
+    claim: Claim | None = None,
+) -> Iterator[RecordBlock]:
+    whole = whole_span(file)
+    part = span or whole
+    if part != whole:
+        check_unchanged(file.entry)
+    read = _read_segments if file.shard else _read_unindexed
+    return read(file, options, losses or Losses(options), part, claim or (lambda _: part.stop))
+
+
+def _decode(decoder: Decoder, pieces: Pieces) -> Iterator[RecordBlock | Damage | SegmentEnd]:
+    """One segment's blocks and damage, and then its end."""
+    for piece in pieces:
+        if isinstance(piece, SegmentEnd):
+            if piece.error is None:
+                yield from decoder.finish()
+            elif not decoder.gave_up:
+                fault = Fault.TRUNCATED if piece.error.truncated else Fault.CORRUPT
+                yield Damage(decoder.origin, fault, str(piece.error), None)
+            yield piece
+            return
+        yield from decoder.feed(piece)
+
+
+def _read_unindexed(
+    file: InputFile, options: ReadOptions, losses: Losses, span: Span, claim: Claim
+) -> Iterator[RecordBlock]:
+    codec, pieces = whole_stream(file.entry, span.anchor.stored)
+    decoder = Decoder(
+        Origin(file.url, *span.anchor), options.max_record_bytes, recover=options.skips
+    )
+    size = whole_span(file).stop
+    splittable = codec == PLAIN and not file.entry.transcoded
+
+    def stop_after(origin: Origin) -> float:
+        # The last span takes all that is there, even beyond the listed size.
+        stop = claim(Boundary(origin.record, min(origin.offset, size - 1))) if splittable else size
+        return np.inf if stop == size else stop
+
+    with contextlib.closing(pieces):
+        check_codec(file, codec, options.codec)
+        # Claiming the last byte leaves nothing to split off.
+        if not splittable and (span.start > 0 or claim(Boundary(0, size - 1)) == 0):
+            return
+        for item in _decode(decoder, pieces):
+            if isinstance(item, RecordBlock):
+                offsets = item.sources().offsets
+                if offsets[-1] < span.start:
+                    continue
+                stop = stop_after(item.origin_of(len(item) - 1) or decoder.origin)
+                first, last = np.searchsorted(offsets, [span.start, stop]).tolist()
+                if first < last:
+                    yield item.slice(first, last)
+                if last < len(item):
+                    return
+            elif isinstance(item, Damage):
+                if item.origin.offset >= span.start:
+                    if item.origin.offset >= stop_after(item.origin):
+                        return
+                    losses.report(item, codec, _bytes_left(item, codec, size, decoder, pieces))
+                if item.bytes_lost is None:
+                    return
+
+
+def _bytes_left(damage: Damage, codec: str, size: int, decoder: Decoder, pieces: Pieces) -> int:
+    """What giving up at `damage` loses. Past damage to a compressed stream, nobody can know."""
+    if codec == PLAIN:
+        return max(0, size - damage.origin.offset)
+    if not decoder.recovers or damage.bytes_lost is not None or damage.fault is Fault.TOO_LARGE:
+        return 0
+    unread = sum(len(piece) for piece in pieces if isinstance(piece, bytes))
+    return decoder.bytes_fed + unread - damage.origin.offset
+
+
+def _read_segments(
+    file: InputFile, options: ReadOptions, losses: Losses, span: Span, claim: Claim
+) -> Iterator[RecordBlock]:
+    shard = file.shard
+    assert shard is not None
+    check_codec(file, shard.codec, options.codec)
+    starts = [segment.stored for segment in shard.segments]
+    indices = range(*np.searchsorted(starts, [span.start, span.stop]).tolist())
+    if not indices:
+        return
+    with contextlib.closing(segment_stream(file, indices)) as pieces:
+        for index in indices:
+            segment = shard.segments[index]
+            following = shard.segments[index + 1] if index + 1 < len(starts) else None
+            if claim(Boundary(segment.record, segment.stored)) <= segment.stored:
+                return
+            origin = Origin(file.url, segment.record, segment.offset)
+            decoder = Decoder(origin, options.max_record_bytes, recover=options.skips)
+            losses_before = losses.count
+            for item in _decode(decoder, pieces):
+                if isinstance(item, RecordBlock):
+                    yield item
+                elif isinstance(item, Damage):
+                    known = following.offset if following else decoder.bytes_fed + segment.offset
+                    end = shard.stop_of(index) if shard.codec == PLAIN else known
+                    losses.report(item, shard.codec, end - item.origin.offset)
+                elif losses.count == losses_before and (
+                    item.crc32 != segment.crc32
+                    or decoder.origin.record != (following.record if following else shard.records)
+                ):
+                    reason = f"differs from its manifest in the part from byte {segment.stored}"
+                    losses.report(Damage(origin, Fault.CHANGED, reason, 0), shard.codec)

@@ -1,0 +1,82 @@
+"""Cutting a record file into spans that different workers can read."""
+
+import contextlib
+from typing import NamedTuple
+
+from beam_tfio.records._block import Origin, RecordBlock
+from beam_tfio.records._damage import ReadOptions
+from beam_tfio.records._decoder import Decoder
+from beam_tfio.records._find import InputFile
+from beam_tfio.records._stream import SegmentEnd, peek_codec, whole_stream
+from beam_tfio.storage._codecs import PLAIN
+
+_SPANS_PER_WORKER = 4
+_MIN_SPAN_BYTES = 1 << 20
+
+
+class Boundary(NamedTuple):
+    """A place in the stored file where a record is known to start."""
+
+    record: int
+    stored: int
+
+
+class Span(NamedTuple):
+    """The records (or, with a manifest, the segments) that start in a range of stored bytes."""
+
+    start: int
+    stop: int
+    anchor: Boundary = Boundary(0, 0)
+    """At or before `start`. A plain file with no manifest is walked from here."""
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+def whole_span(file: InputFile) -> Span:
+    return Span(0, max(file.shard.size if file.shard else file.entry.size or 0, 1))
+
+
+def is_splittable(file: InputFile) -> bool:
+    if file.shard:
+        return len(file.shard.segments) > 1
+    return bool(file.entry.size) and not file.entry.transcoded and peek_codec(file) == PLAIN
+
+
+def span_bytes_for(files: list[InputFile], workers: int) -> int:
+    """Several spans for each worker. With one worker, or many files, nothing is cut."""
+    total = sum(whole_span(file).size for file in files)
+    return total if workers == 1 else max(total // (_SPANS_PER_WORKER * workers), _MIN_SPAN_BYTES)
+
+
+def split(file: InputFile, span_bytes: int, options: ReadOptions) -> list[Span]:
+    """Spans of about `span_bytes` that cover the file."""
+    whole = whole_span(file)
+    if whole.size <= span_bytes * 3 // 2 or not is_splittable(file):
+        return [whole]
+    if file.shard:
+        boundaries = [Boundary(segment.record, segment.stored) for segment in file.shard.segments]
+    else:
+        boundaries = _walk_headers(file, options)
+    anchors = [Boundary(0, 0)]
+    for boundary in boundaries:
+        if anchors[-1].stored + span_bytes <= boundary.stored < whole.stop:
+            anchors.append(boundary)
+    stops = [anchor.stored for anchor in anchors[1:]] + [whole.stop]
+    return [Span(anchor.stored, stop, anchor) for anchor, stop in zip(anchors, stops, strict=True)]
+
+
+def _walk_headers(file: InputFile, options: ReadOptions) -> list[Boundary]:
+    """One boundary for each block. Damage is left for the span's reader to report."""
+    decoder = Decoder(Origin(file.url, 0, 0), options.max_record_bytes, recover=options.skips)
+    boundaries = []
+    _, pieces = whole_stream(file.entry)
+    with contextlib.closing(pieces):
+        for piece in pieces:
+            if isinstance(piece, SegmentEnd) or decoder.gave_up:
+                break
+            for item in decoder.feed(piece):
+                if isinstance(item, RecordBlock) and item.origin:
+                    boundaries.append(Boundary(item.origin.record, item.origin.offset))
+    return boundaries

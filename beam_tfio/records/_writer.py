@@ -1,0 +1,126 @@
+"""Writing record files."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self
+
+from beam_tfio._blocks import Block, ElementBuffer
+from beam_tfio._errors import DataError, OptionError, StorageError
+from beam_tfio.records._block import RecordBlock
+from beam_tfio.records._framing import frame
+from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._location import Location, StorageOptions, Url
+from beam_tfio.storage._shard_file import ShardFile
+from beam_tfio.storage._shard_writer import ShardFormat
+from beam_tfio.storage._writing import hidden_sibling, move
+
+
+def as_payload(record: Any) -> bytes:
+    if isinstance(record, (bytes, bytearray, memoryview)):
+        return bytes(record)
+    if hasattr(record, "SerializeToString"):
+        serialized: bytes = record.SerializeToString()
+        return serialized
+    raise DataError(
+        f"A record must be bytes or a protobuf message, got {type(record).__name__}. "
+        "Encode it first, or give WriteToTFRecord a coder."
+    )
+
+
+class RecordFormat(ShardFormat):
+    name = "tfrecord"
+
+    def __init__(self, compression: Compression, encode: Callable[[Any], bytes] | None = None):
+        super().__init__(compression)
+        self._encode = encode
+
+    def encode(self, block: Block) -> RecordBlock:
+        if self._encode is not None:
+            return frame(list(map(self._encode, block)))
+        if isinstance(block, RecordBlock):
+            return block
+        records = list(block)
+        all_bytes = set(map(type, records)) == {bytes}
+        return frame(records if all_bytes else list(map(as_payload, records)))
+
+
+class RecordWriter:
+    """Writes one record file. It appears under its name, whole, at `close`.
+
+    As a context manager it closes on success; on an exception it leaves `url` as it was.
+    """
+
+    def __init__(
+        self,
+        url: Url,
+        *,
+        compression_type: Any = "auto",
+        compression_level: int | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._location = Location(url, storage_options)
+        if not self._location.name:
+            raise OptionError(f"{self._location} names a directory. Give a file name.")
+        compression = Compression.parse(compression_type, compression_level)
+        self._buffer = ElementBuffer()
+        self._failed = False
+        self._file: ShardFile | None = ShardFile(
+            hidden_sibling(self._location), compression.for_name(self._location.name)
+        )
+
+    def write(self, record: Any) -> None:
+        """Takes bytes or a protobuf message."""
+        if self._file is None:
+            raise self._closed_error()
+        if self._buffer.add(record if type(record) is bytes else as_payload(record)):
+            self._drain_and(lambda file: None)
+
+    def flush(self) -> None:
+        """Hands buffered records to the filesystem, under the temporary name."""
+        self._drain_and(ShardFile.flush)
+
+    def close(self) -> None:
+        if self._file is not None or self._failed:
+            self._drain_and(self._publish)
+            self._file = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        error_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._abort()
+
+    def _drain_and(self, step: Callable[[ShardFile], None]) -> None:
+        if self._file is None:
+            raise self._closed_error()
+        try:
+            if self._buffer:
+                self._file.write(frame(self._buffer.take().elements))
+            step(self._file)
+        except BaseException:
+            # Records were lost, so a later `close` must not publish the rest.
+            self._failed = True
+            self._abort()
+            raise
+
+    def _publish(self, file: ShardFile) -> None:
+        file.close()
+        move(file.location, self._location)
+
+    def _abort(self) -> None:
+        if self._file is not None:
+            self._file.abort()
+            self._file = None
+
+    def _closed_error(self) -> Exception:
+        if self._failed:
+            return StorageError(f"{self._location} was not written, after an earlier error.")
+        return OptionError(f"The writer for {self._location} is closed. Open a new one.")

@@ -1,0 +1,1 @@
+"""URLs, matching, compression streams, retries and the commit."""

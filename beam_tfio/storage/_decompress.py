@@ -1,0 +1,88 @@
+"""Decompressing a stream in bounded steps, and noticing when it ends early."""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import zstandard
+
+from beam_tfio._blocks import BLOCK_BYTES
+from beam_tfio.storage._codecs import PLAIN, fast_zlib
+
+# zstandard cannot cap its output, so its input is capped: 1 KiB expands to 32 MiB at most.
+_ZSTD_STEP = 1 << 10
+_STEP = 512 << 10
+_LIBRARY_ERRORS = (zlib.error, fast_zlib.error, lzma.LZMAError, zstandard.ZstdError, OSError)
+
+
+class StreamError(Exception):
+    """The compressed stream is damaged. The caller knows which file and record, and says so."""
+
+    def __init__(self, reason: str, *, truncated: bool = False) -> None:
+        super().__init__(reason)
+        self.truncated = truncated
+
+
+def decompress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    """The content of a whole file, which may be several streams joined end to end."""
+    if codec == PLAIN:
+        yield from chunks
+        return
+    decoder = None
+    for data in _steps(chunks, _ZSTD_STEP if codec == "zstd" else _STEP):
+        while data:
+            decoder = decoder or _new_decoder(codec)
+            yield from _drain(decoder, data, codec)
+            data = b""
+            if decoder.eof:
+                data, decoder = decoder.unused_data, None
+    if decoder is not None:
+        raise StreamError(f"the {codec} stream stops before its end", truncated=True)
+
+
+def decompress_segment(chunks: Iterable[bytes], codec: str, *, first: bool) -> Iterator[bytes]:
+    """The content between two full flushes of a gzip or zlib stream.
+
+    A segment has no trailer of its own, so the caller must check it against the manifest.
+    """
+    if codec == PLAIN:
+        yield from chunks
+        return
+    decoder = _new_decoder(codec) if first else fast_zlib.decompressobj(-zlib.MAX_WBITS)
+    for data in _steps(chunks, _STEP):
+        if not decoder.eof:
+            yield from _drain(decoder, data, codec)
+
+
+def _steps(chunks: Iterable[bytes], step: int) -> Iterator[bytes | memoryview]:
+    for chunk in chunks:
+        view = memoryview(chunk)
+        for start in range(0, len(view), step):
+            yield view[start : start + step]
+
+
+def _new_decoder(codec: str) -> Any:
+    if codec == "zstd":
+        return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
+    if codec == "bzip2":
+        return bz2.BZ2Decompressor()
+    if codec == "xz":
+        return lzma.LZMADecompressor(memlimit=1 << 31)
+    return fast_zlib.decompressobj(zlib.MAX_WBITS + (16 if codec == "gzip" else 0))
+
+
+def _drain(decoder: Any, data: bytes | memoryview, codec: str) -> Iterator[bytes]:
+    try:
+        if codec == "zstd":
+            yield decoder.decompress(data)
+            return
+        while True:
+            output = decoder.decompress(data, BLOCK_BYTES)
+            yield output
+            data = getattr(decoder, "unconsumed_tail", b"")
+            if decoder.eof or (not data and len(output) < BLOCK_BYTES):
+                return
+    except _LIBRARY_ERRORS as error:
+        raise StreamError(f"the {codec} stream is damaged ({error})") from None

@@ -1,0 +1,133 @@
+"""Turning an input (a file, a directory, a glob or `name@N`) into files."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from beam_tfio._errors import NoMatchError
+from beam_tfio.storage._listing import Entry, list_directory, stat, walk
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._retry import side_by_side
+from beam_tfio.storage._shard_names import is_manifest_name
+
+_MAGIC = re.compile(r"[*?]|\[.+\]")
+_SHARD_NOTATION = re.compile(r"(.+)@(\d+|\*)(\D.*)?")
+_JOB_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$")
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The files that an input selects from one directory."""
+
+    directory: Location
+    files: list[Entry]
+    selects: Callable[[str], bool]
+    """Whether a file of this name would have been selected, had it been there."""
+    listing: list[Entry] | None = None
+    """Everything in the directory, if it had to be listed."""
+
+
+def match(pattern: Location) -> list[Matches]:
+    """A name that exists is taken literally, even if it holds `*` or brackets."""
+    # In an HTTP URL, `?` starts the query.
+    is_glob = "*" in pattern.text.partition("?")[0] if pattern.is_http else _is_glob(pattern.text)
+    if not is_glob and (entry := stat(pattern)):
+        if entry.is_directory:
+            return [_select(pattern, list_directory(pattern), _is_data)]
+        return [Matches(pattern.parent, [entry], pattern.name.__eq__)]
+    if not is_glob and not _SHARD_NOTATION.fullmatch(pattern.name):
+        return []
+    segments = pattern.text.rstrip("/").split("/")
+    fixed = next((i for i, segment in enumerate(segments) if _is_glob(segment)), len(segments) - 1)
+    root = pattern.with_text("".join(segment + "/" for segment in segments[:fixed]))
+    return list(_descend(root, segments[fixed:]))
+
+
+def no_match(pattern: Location) -> NoMatchError:
+    return NoMatchError(
+        f"No files match {pattern}. Give a file, a directory that holds the files, a glob such as "
+        "'data/train-*', or name@N."
+    )
+
+
+def _is_glob(text: str) -> bool:
+    return bool(_MAGIC.search(text))
+
+
+def _is_data(name: str) -> bool:
+    return not (name.startswith(".") or is_manifest_name(name) or _JOB_MARKER.fullmatch(name))
+
+
+def _select(directory: Location, listing: list[Entry], selects: Callable[[str], bool]) -> Matches:
+    files = [entry for entry in listing if not entry.is_directory and selects(entry.name)]
+    return Matches(directory, files, selects, listing)
+
+
+def _glob_selector(glob: str) -> Callable[[str], bool]:
+    matches = re.compile(fnmatch.translate(glob)).match
+    if glob.startswith("."):
+        return lambda name: bool(matches(name))
+    return lambda name: bool(matches(name)) and _is_data(name)
+
+
+def _descend(directory: Location, segments: list[str], literal: bool = True) -> Iterator[Matches]:
+    segment, rest = segments[0], segments[1:]
+    if rest and not _is_glob(segment):
+        yield from _descend(directory.child(segment), rest, literal)
+        return
+    if "**" in segment:
+        yield from _match_at_any_depth(directory, "/".join(segments))
+        return
+    listing = list_directory(directory)
+    exact = [entry for entry in listing if entry.name == segment]
+    if rest:
+        selects = _glob_selector(segment)
+        below = exact or [entry for entry in listing if entry.is_directory and selects(entry.name)]
+        for found in side_by_side(
+            lambda entry: list(_descend(entry.location, rest, literal and bool(exact))), below
+        ):
+            yield from found
+    elif exact and exact[0].is_directory and literal:
+        yield _select(exact[0].location, list_directory(exact[0].location), _is_data)
+    elif exact:
+        yield _select(directory, listing, segment.__eq__)
+    elif notation := _SHARD_NOTATION.fullmatch(segment):
+        yield _match_shards(directory, listing, *notation.groups(""))
+    else:
+        yield _select(directory, listing, _glob_selector(segment))
+
+
+def _match_at_any_depth(root: Location, glob: str) -> Iterator[Matches]:
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^/]+?\])", glob)
+    expression = "".join(
+        wildcards.get(part) or (fnmatch.translate(part)[:-2] if i % 2 else re.escape(part))
+        for i, part in enumerate(parts)
+    )
+    matches = re.compile(expression, re.S).fullmatch
+
+    def selector(relative: str) -> Callable[[str], bool]:
+        return lambda name: _is_data(name) and bool(matches(relative + name))
+
+    for relative, listing in sorted(walk(root), key=lambda found: found[0]):
+        if not any(part.startswith(".") for part in relative.split("/")):
+            directory = root.child(relative) if relative else root
+            yield _select(directory, listing, selector(relative))
+
+
+def _match_shards(
+    directory: Location, listing: list[Entry], base: str, count: str, suffix: str
+) -> Matches:
+    total = r"\d{5,}" if count == "*" else f"{int(count):05d}"
+    shard = re.compile(rf"{re.escape(base)}-\d{{5,}}-of-({total}){re.escape(suffix)}").fullmatch
+    found = _select(directory, listing, lambda name: bool(shard(name)))
+    names = {entry.name for entry in found.files}
+    for promised in {int(parsed[1]) for parsed in map(shard, names) if parsed}:
+        for index in range(promised):
+            if (name := f"{base}-{index:05d}-of-{promised:05d}{suffix}") not in names:
+                raise NoMatchError(
+                    f"{directory.child(name)} is missing from the set {base}@{count}{suffix}. "
+                    "Restore it, or use a glob to read the shards that are there."
+                )
+    return found

@@ -1,0 +1,118 @@
+"""What a file format provides to a sink, and the writer that cuts its output into shards."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from beam_tfio._blocks import Block
+from beam_tfio._errors import OptionError
+from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._shard_file import Shard, ShardFile
+from beam_tfio.storage._shard_names import ShardNames
+
+
+class OpenShard(Protocol):
+    @property
+    def size(self) -> int:
+        """The bytes stored so far."""
+
+    def write(self, block: Any, /) -> None: ...
+
+    def close(self) -> Shard: ...
+
+    def abort(self) -> None: ...
+
+
+class ShardFormat(ABC):
+    name: str
+    manifest_schema: dict[str, Any] | None = None
+
+    def __init__(self, compression: Compression) -> None:
+        self.compression = compression
+
+    @abstractmethod
+    def encode(self, block: Block) -> Block:
+        """Elements in the form that this format's open shards take."""
+
+    def open(self, names: ShardNames) -> OpenShard:
+        """A new shard, under a temporary name."""
+        return ShardFile(names.new_temporary(), self.compression.for_name(names.pattern))
+
+    def reconcile(self, shards: list[Shard], names: ShardNames) -> list[Shard]:
+        """Rewrites the shards that disagree with the rest of their set."""
+        return shards
+
+
+@dataclass(frozen=True)
+class ShardLimits:
+    max_records: int | None = None
+    max_bytes: int | None = None
+    """Before compression."""
+
+    def __post_init__(self) -> None:
+        limits = {"max_records_per_shard": self.max_records, "max_bytes_per_shard": self.max_bytes}
+        for name, limit in limits.items():
+            if limit is not None and (not isinstance(limit, int) or limit < 1):
+                raise OptionError(f"{name} must be a positive whole number, got {limit!r}.")
+
+    def __bool__(self) -> bool:
+        return self != ShardLimits()
+
+
+class RollingWriter:
+    """Writes encoded blocks to temporary shards, starting a new one at each limit."""
+
+    def __init__(self, names: ShardNames, file_format: ShardFormat, limits: ShardLimits) -> None:
+        self._names = names
+        self._format = file_format
+        self._limits = limits
+        self._finished: list[Shard] = []
+        self._shard: OpenShard | None = None
+        self._records = 0
+        self._nbytes = 0
+
+    def write(self, block: Block) -> None:
+        try:
+            while len(block):
+                count = self._room_for(block)
+                if count == 0 and self._shard is not None:
+                    self._finish_shard()
+                    continue
+                count = max(count, 1)  # A record over the limit gets a shard to itself.
+                head, block = block.slice(0, count), block.slice(count, len(block))
+                self._shard = self._shard or self._format.open(self._names)
+                self._shard.write(head)
+                self._records += count
+                self._nbytes += head.nbytes
+        except BaseException:
+            self.abort()
+            raise
+
+    def close(self, *, even_if_empty: bool = False) -> list[Shard]:
+        try:
+            if even_if_empty and not self._finished:
+                self._shard = self._shard or self._format.open(self._names)
+            self._finish_shard()
+        except BaseException:
+            self.abort()
+            raise
+        finished, self._finished = self._finished, []
+        return finished
+
+    def abort(self) -> None:
+        if self._shard is not None:
+            self._shard.abort()
+            self._shard = None
+
+    def _room_for(self, block: Block) -> int:
+        count = len(block)
+        if self._limits.max_records is not None:
+            count = min(count, self._limits.max_records - self._records)
+        if self._limits.max_bytes is not None:
+            count = min(count, block.count_within(max(0, self._limits.max_bytes - self._nbytes)))
+        return count
+
+    def _finish_shard(self) -> None:
+        if self._shard is not None:
+            self._finished.append(self._shard.close())
+        self._shard, self._records, self._nbytes = None, 0, 0
