@@ -1,0 +1,1 @@
+"""Examples and SequenceExamples, to and from columns."""

@@ -1,0 +1,106 @@
+"""Moving between Arrow arrays and plain buffers with offsets."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from beam_tfio._blocks import Indices, PackedBlock, bounds_of
+from beam_tfio.records._block import RecordBlock
+
+Bytes = NDArray[np.uint8]
+
+
+def is_list(data_type: pa.DataType) -> bool:
+    types = pa.types
+    return bool(
+        types.is_list(data_type)
+        or types.is_large_list(data_type)
+        or types.is_fixed_size_list(data_type)
+    )
+
+
+def is_text(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_string(data_type) or pa.types.is_large_string(data_type))
+
+
+def is_bytes(data_type: pa.DataType) -> bool:
+    types = pa.types
+    return bool(
+        types.is_binary(data_type)
+        or types.is_large_binary(data_type)
+        or types.is_fixed_size_binary(data_type)
+    )
+
+
+def binary_array(data: Any, bounds: Indices) -> pa.Array:
+    """Element i is `data[bounds[i]:bounds[i + 1]]`. Nothing is copied."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(bounds, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+
+
+def cut_out(data: Any, starts: Indices, ends: Indices) -> pa.Array:
+    """Copies spans, which must be in order and not overlap, into a binary array."""
+    if not len(starts):
+        return pa.array([], pa.large_binary())
+    edges = np.empty(2 * len(starts), np.int64)
+    edges[0::2], edges[1::2] = starts, ends
+    return binary_array(data, edges).take(np.arange(0, len(edges), 2))
+
+
+def binary_parts(array: pa.Array) -> tuple[Bytes, Indices]:
+    """The bytes of a large_binary array, and its elements' bounds in them."""
+    if not len(array):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def packed(array: pa.Array) -> PackedBlock:
+    data, bounds = binary_parts(array)
+    return PackedBlock(data.tobytes(), bounds)
+
+
+def payloads_of(block: RecordBlock) -> pa.Array:
+    return cut_out(block.data, block.starts, block.ends)
+
+
+def joined(*parts: pa.Array | bytes) -> pa.Array:
+    """Concatenates binary arrays and constants, element by element. A null gives a null."""
+    arguments = [_as_binary(part) for part in (*parts, b"")]
+    return pc.binary_join_element_wise(*arguments)
+
+
+def filled(array: pa.Array, value: bytes) -> pa.Array:
+    return array.fill_null(_as_binary(value)) if array.null_count else array
+
+
+def nulls_of(array: pa.Array) -> NDArray[np.bool_] | None:
+    nulls: NDArray[np.bool_] | None = (
+        array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    )
+    return nulls
+
+
+def with_nulls(array: pa.Array, nulls: NDArray[np.bool_] | None) -> pa.Array:
+    return array if nulls is None else pc.if_else(nulls, pa.scalar(None, array.type), array)
+
+
+def list_array(
+    lengths: NDArray[Any], values: pa.Array, nulls: NDArray[np.bool_] | None = None
+) -> pa.Array:
+    mask = None if nulls is None or not nulls.any() else pa.array(nulls)
+    return pa.LargeListArray.from_arrays(bounds_of(lengths), values, mask=mask)
+
+
+def list_parts(array: pa.Array) -> tuple[Indices, pa.Array]:
+    """The lengths of a list array's lists, 0 for a null, and all of their values."""
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    return lengths.astype(np.int64, copy=False), array.flatten()
+
+
+def _as_binary(part: pa.Array | bytes) -> Any:
+    return pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part

@@ -1,0 +1,49 @@
+"""Casting arrays without changing a value, beyond the rounding of one float type to another."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_tfio._errors import DataError
+
+
+def cast_numbers(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Raises DataError with a phrase that fits after "field 'x'"."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind not in "biufc":
+        raise DataError(f"holds {_example_of(values)} where {dtype} is needed")
+    source = values
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        _refuse(values, values.imag != 0, dtype)
+        source = values.real
+    with np.errstate(all="ignore"):
+        cast = source.astype(dtype)
+        if source.dtype.kind in "fc" and dtype.kind not in "biu":
+            changed = np.isfinite(source) & ~np.isfinite(cast)
+        elif source.dtype.kind == "f" and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            wide = source.astype(np.float64)
+            changed = ~((wide >= limits.min) & (wide < limits.max + 1) & (wide == np.trunc(wide)))
+        else:
+            back = cast.real if dtype.kind == "c" else cast
+            changed = (back.astype(source.dtype) != source) | ((back < 0) != (source < 0))
+    _refuse(values, changed, dtype)
+    return cast
+
+
+def _refuse(values: NDArray[Any], changed: NDArray[np.bool_], dtype: np.dtype[Any]) -> None:
+    if changed.any():
+        raise DataError(f"holds {values[changed].flat[0]}, which {dtype} cannot hold")
+
+
+def _example_of(values: NDArray[Any]) -> str:
+    for value in values.flat:
+        if isinstance(value, (bytes, str)):
+            return "text"
+        if value is None:
+            return "a null"
+        if not isinstance(value, (int, float)):
+            return f"a {type(value).__name__}"
+    return "a number beyond 64 bits"

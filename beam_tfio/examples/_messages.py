@@ -1,0 +1,59 @@
+"""Single Examples and SequenceExamples, through protobuf."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from beam_tfio._errors import DataError
+from beam_tfio._protos.example_pb2 import Feature, SequenceExample
+
+BYTES, FLOAT, INT64 = "bytes", "float", "int64"
+
+
+class FeatureValue(NamedTuple):
+    kinds: frozenset[str]
+    value: list[Any] | None
+    """None for a Feature with no kind; a list of steps for a feature list."""
+    is_sequence: bool = False
+
+
+def parse(payload: bytes) -> SequenceExample | None:
+    """An Example is a SequenceExample with no feature lists. None if the payload is neither."""
+    message = SequenceExample()
+    try:
+        message.ParseFromString(payload)
+    except DecodeError:
+        return None
+    # Most messages parse as any other, with what does not fit set aside as unknown fields.
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message if message.ByteSize() == size else None
+
+
+def parse_or_raise(payload: bytes) -> SequenceExample:
+    message = parse(payload)
+    if message is None:
+        raise DataError(f"the record ({len(payload):,} bytes) is not an Example or SequenceExample")
+    return message
+
+
+def features_of(message: SequenceExample) -> Iterator[tuple[str, FeatureValue]]:
+    context, lists = message.context.feature, message.feature_lists.feature_list
+    for name in sorted(context):
+        yield name, _feature_value(context[name])
+    for name in sorted(lists):
+        if name in context:
+            raise DataError(f"the record has both a feature and a feature list named {name!r}")
+        steps = [_feature_value(feature) for feature in lists[name].feature]
+        kinds = frozenset().union(*(step.kinds for step in steps))
+        yield name, FeatureValue(kinds, [step.value for step in steps], is_sequence=True)
+
+
+def _feature_value(feature: Feature) -> FeatureValue:
+    field = feature.WhichOneof("kind")
+    if field is None:
+        return FeatureValue(frozenset(), None)
+    return FeatureValue(
+        frozenset([field.removesuffix("_list")]), list(getattr(feature, field).value)
+    )

@@ -1,0 +1,145 @@
+"""Rows to CSV and TSV."""
+
+from collections.abc import Callable, Iterator
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from beam_tfio._blocks import Block
+from beam_tfio._errors import DataError
+from beam_tfio.examples._arrays import filled, is_text, joined, packed
+from beam_tfio.examples._columns import Column, ColumnBlock, as_columns
+from beam_tfio.examples._conform import conform
+from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._decompress import decompress
+from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._reading import ChunkStream, read_chunks
+from beam_tfio.storage._shard_file import Shard, ShardFile
+from beam_tfio.storage._shard_names import ShardNames
+from beam_tfio.tables._json import json_cells
+from beam_tfio.tables._widening import ColumnarFormat
+
+DELIMITERS = {"csv": ",", "tsv": "\t"}
+_FORMULA = r"^[\t\r\n]*[=+\-@]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^-Infinity$"
+_READ_BACK_BYTES = 64 << 20
+
+
+class CsvFormat(ColumnarFormat):
+    """Its encoded blocks hold each cell's text, not yet quoted."""
+
+    def __init__(
+        self,
+        name: str,
+        compression: Compression,
+        schema: pa.Schema | None,
+        *,
+        raw: bool,
+        on_guarded: Callable[[int], None],
+    ) -> None:
+        super().__init__(compression, schema)
+        self.name = name
+        self._raw = raw
+        self._on_guarded = on_guarded
+
+    def encode(self, block: Block) -> ColumnBlock:
+        rows = as_columns(block)
+        if self.schema is not None:
+            rows = conform(rows, self.schema)
+        if not rows.columns:
+            raise DataError("CSV cannot hold rows that have no columns. Pass a schema.")
+        cells = {
+            name: self._guarded(_cell_text(column, name)) for name, column in rows.columns.items()
+        }
+        return ColumnBlock(cells, len(rows))
+
+    def empty_layout(self) -> pa.Schema:
+        return pa.schema([(name, pa.large_string()) for name in getattr(self.schema, "names", ())])
+
+    def open_with(self, names: ShardNames, layout: pa.Schema) -> "_CsvShard":
+        file = ShardFile(names.new_temporary(), self.compression.for_name(names.pattern))
+        header = self._guarded(pa.array(layout.names, pa.large_string()), count=False)
+        return _CsvShard(file, DELIMITERS[self.name], header)
+
+    def read_back(self, file: Entry, shard: Shard, layout: pa.Schema) -> Iterator[ColumnBlock]:
+        reader = pyarrow.csv.open_csv(
+            ChunkStream(decompress(read_chunks(file), shard.codec)),
+            pyarrow.csv.ReadOptions(
+                column_names=layout.names, skip_rows_after_names=1, block_size=_READ_BACK_BYTES
+            ),
+            pyarrow.csv.ParseOptions(delimiter=DELIMITERS[self.name], newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=layout,
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        yield from map(ColumnBlock.from_arrow, reader)
+
+    def _guarded(self, text: pa.Array, count: bool = True) -> pa.Array:
+        """An apostrophe makes a spreadsheet show as text what it would otherwise run."""
+        if self._raw:
+            return text
+        suspects = pc.match_substring_regex(text, _FORMULA)
+        if not suspects.true_count:
+            return text
+        formulas = pc.and_not(suspects, pc.match_substring_regex(text, _NUMBER))
+        if count:
+            self._on_guarded(formulas.true_count)
+        return pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+class _CsvShard:
+    def __init__(self, file: ShardFile, delimiter: str, header: pa.Array) -> None:
+        self._file = file
+        self._delimiter = delimiter
+        if len(header):
+            line = self._lines([header[index : index + 1] for index in range(len(header))])
+            file.write_bytes(line[0].as_py())
+
+    @property
+    def size(self) -> int:
+        return self._file.size
+
+    def write(self, block: ColumnBlock) -> None:
+        self._file.write(packed(self._lines(list(block.columns.values()))))
+
+    def close(self) -> Shard:
+        return self._file.close()
+
+    def abort(self) -> None:
+        self._file.abort()
+
+    def _lines(self, columns: list[pa.Array]) -> pa.Array:
+        # A null alone on its line would be a blank line, which readers skip.
+        null = b'""' if len(columns) == 1 else b""
+        parts: list[pa.Array | bytes] = []
+        for column in columns:
+            parts += [filled(self._quoted(column), null), self._delimiter.encode()]
+        return joined(*parts[:-1], b"\n")
+
+    def _quoted(self, text: pa.Array) -> pa.Array:
+        needs_quotes = pc.match_substring_regex(text, f'^$|["\r\n{self._delimiter}]')
+        cells = text.cast(pa.large_binary())
+        if not needs_quotes.true_count:
+            return cells
+        return pc.if_else(
+            needs_quotes, joined(b'"', pc.replace_substring(cells, '"', '""'), b'"'), cells
+        )
+
+
+def _cell_text(column: Column, name: str) -> pa.Array:
+    """Text as it is; anything else as its JSON, without the quotes around a JSON string."""
+    if isinstance(column, pa.Array) and is_text(column.type):
+        return column.cast(pa.large_string())
+    cells = json_cells(column, name).cast(pa.large_string())
+    quoted = pc.starts_with(cells, '"')
+    if not quoted.true_count:
+        return cells
+    if not pc.match_substring(cells, "\\").true_count:
+        return pc.if_else(quoted, pc.utf8_slice_codeunits(cells, 1, -1), cells)
+    texts = [orjson.loads(cell) if cell and cell[0] == '"' else cell for cell in cells.to_pylist()]
+    return pa.array(texts, pa.large_string())
