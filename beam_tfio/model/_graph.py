@@ -1,0 +1,196 @@
+"""Questions that a signature does not answer, put to the graph behind it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from beam_tfio._protos import tensor_pb2
+from beam_tfio._protos.saved_model_pb2 import Graph, Node
+from beam_tfio.examples._messages import BYTES, FLOAT, INT64
+from beam_tfio.model._signature import ExampleParsing, ParsedFeature
+
+_KINDS = {tensor_pb2.DT_STRING: BYTES, tensor_pb2.DT_FLOAT: FLOAT, tensor_pb2.DT_INT64: INT64}
+
+# Ops that move strings about and leave each as it is.
+_CARRIERS = frozenset(
+    """ConcatV2 EnsureShape Enter ExpandDims Gather GatherV2 Identity Merge Pack
+    PlaceholderWithDefault PreventGradient Reshape Slice Snapshot Squeeze StopGradient StridedSlice
+    Switch TensorArrayReadV3 TensorArrayScatterV3 TensorListFromTensor TensorListGetItem
+    Unpack""".split()  # noqa: SIM905
+)
+# Their first input picks the branch, so a branch's arguments are one behind the node's inputs.
+_BRANCHES = frozenset(["If", "StatelessIf", "Case", "StatelessCase"])
+_WRITERS = (
+    "Assign",
+    "ResourceScatter",
+    "ScatterAdd",
+    "ScatterUpdate",
+    "LookupTableInsert",
+    "CountUpTo",
+)
+
+
+class _Group(NamedTuple):
+    keys: str
+    types: str
+    is_sequence: bool = False
+
+
+_SPARSE, _DENSE = _Group("sparse_keys", "sparse_types"), _Group("dense_keys", "Tdense")
+_CONTEXT = [
+    _Group("context_sparse_keys", "context_sparse_types"),
+    _Group("context_dense_keys", "Tcontext_dense"),
+]
+_LISTS = [
+    _Group("feature_list_sparse_keys", "feature_list_sparse_types", True),
+    _Group("feature_list_dense_keys", "feature_list_dense_types", True),
+]
+_KEYS_IN_ATTRIBUTES = {
+    "ParseSingleExample": [_SPARSE, _DENSE],
+    "ParseSequenceExample": _CONTEXT + _LISTS,
+}
+_INPUT_FOR_EACH_KEY = {
+    "ParseExample": [_SPARSE, _DENSE],
+    "ParseSingleSequenceExample": _CONTEXT + _LISTS,
+}
+_INPUT_FOR_EACH_GROUP = {
+    "ParseExampleV2": [_SPARSE, _DENSE, _Group("", "ragged_value_types")],
+    "ParseSequenceExampleV2": [
+        *_CONTEXT,
+        _Group("", "context_ragged_value_types"),
+        *_LISTS,
+        _Group("", "feature_list_ragged_value_types", True),
+    ],
+}
+_PARSERS = _KEYS_IN_ATTRIBUTES | _INPUT_FOR_EACH_KEY | _INPUT_FOR_EACH_GROUP
+
+
+def split_tensor(tensor: str) -> tuple[str, int]:
+    """The node and output of `node`, `node:1`, or, inside a function, `node:output:1`."""
+    node, *rest = tensor.removeprefix("^").split(":")
+    return node, int(rest[-1]) if rest and rest[-1].isdigit() else 0
+
+
+class _Scope:
+    """The main graph, or one function's body."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.readers: dict[str, list[tuple[Node, int, int]]] = defaultdict(list)
+        for node in self.nodes.values():
+            for position, tensor in enumerate(node.input):
+                if not tensor.startswith("^"):
+                    name, output = split_tensor(tensor)
+                    self.readers[name].append((node, position, output))
+
+
+class GraphIndex:
+    def __init__(self, graph: Graph) -> None:
+        self._main = _Scope(graph.node)
+        self.functions = {function.signature.name: function for function in graph.library.function}
+        self._scopes: dict[str, _Scope] = {}
+
+    def node(self, tensor: str) -> Node:
+        return self._main.nodes.get(split_tensor(tensor)[0]) or Node()
+
+    def readers(self, tensor: str) -> list[Node]:
+        return [node for node, _, _ in self._main.readers[split_tensor(tensor)[0]]]
+
+    def parsing_of(self, tensor: str) -> ExampleParsing | None:
+        """How the strings fed to `tensor` are parsed as Examples, if they are."""
+        parsers: list[tuple[_Scope, Node]] = []
+        self._follow(self._main, split_tensor(tensor), parsers, ())
+        if not parsers:
+            return None
+        found = [_parsed_features(scope, node) for scope, node in parsers]
+        features = {name: feature for some in found for name, feature in (some or {}).items()}
+        reads_sequences = any("Sequence" in node.op for _, node in parsers)
+        return ExampleParsing(None if None in found else features, reads_sequences)
+
+    def changes_state(self, tensors: Iterable[str]) -> bool:
+        """Whether computing `tensors` writes to a variable or a table."""
+        waiting = [self.node(tensor) for tensor in tensors]
+        seen = set()
+        called: set[str] = set()
+        while waiting:
+            node = waiting.pop()
+            if node.name not in seen:
+                seen.add(node.name)
+                if node.op.startswith(_WRITERS) or self._callees_write(node, called):
+                    return True
+                waiting += map(self.node, node.input)
+        return False
+
+    def callees(self, node: Node) -> Iterator[str]:
+        names = [node.op]
+        for attribute in node.attr.values():
+            names += [attribute.func.name, *(function.name for function in attribute.list.func)]
+        return (name for name in names if name in self.functions)
+
+    def _callees_write(self, node: Node, called: set[str]) -> bool:
+        for name in set(self.callees(node)) - called:
+            called.add(name)
+            for inner in self.functions[name].node_def:
+                if inner.op.startswith(_WRITERS) or self._callees_write(inner, called):
+                    return True
+        return False
+
+    def _follow(
+        self,
+        scope: _Scope,
+        start: tuple[str, int | None],
+        parsers: list[tuple[_Scope, Node]],
+        stack: tuple[str, ...],
+    ) -> set[tuple[str, int | None]]:
+        """The tensors of `scope` that carry the strings of `start`. None stands for every output."""
+        carrying = {start}
+        waiting = [start]
+        while waiting:
+            name, wanted = waiting.pop()
+            for node, position, output in scope.readers[name]:
+                if wanted not in (None, output):
+                    continue
+                outputs: list[int | None] = [None] if node.op in _CARRIERS else []
+                if node.op in _PARSERS and position == 0:
+                    parsers.append((scope, node))
+                elif node.op == "IdentityN":
+                    outputs.append(position)
+                for callee in set(self.callees(node)) - set(stack):
+                    argument = position - (node.op in _BRANCHES)
+                    outputs += self._follow_call(callee, argument, parsers, stack)
+                fresh = {(node.name, index) for index in outputs} - carrying
+                carrying |= fresh
+                waiting += fresh
+        return carrying
+
+    def _follow_call(
+        self, name: str, argument: int, parsers: list[tuple[_Scope, Node]], stack: tuple[str, ...]
+    ) -> list[int]:
+        function = self.functions[name]
+        if not 0 <= argument < len(function.signature.input_arg):
+            return []
+        if name not in self._scopes:
+            self._scopes[name] = _Scope(function.node_def)
+        start = (function.signature.input_arg[argument].name, None)
+        carrying = self._follow(self._scopes[name], start, parsers, (*stack, name))
+        results = [split_tensor(function.ret[arg.name]) for arg in function.signature.output_arg]
+        return [i for i, (node, k) in enumerate(results) if {(node, k), (node, None)} & carrying]
+
+
+def _parsed_features(scope: _Scope, node: Node) -> dict[str, ParsedFeature] | None:
+    features = {}
+    key_inputs = list(node.input[2:])
+    for group in _PARSERS[node.op]:
+        types = node.attr[group.types].list.type
+        keys = list(node.attr[group.keys].list.s) if node.op in _KEYS_IN_ATTRIBUTES else []
+        if node.op not in _KEYS_IN_ATTRIBUTES:
+            count = len(types) if node.op in _INPUT_FOR_EACH_KEY else 1
+            for tensor in key_inputs[:count]:
+                source = scope.nodes.get(split_tensor(tensor)[0]) or Node()
+                keys += source.attr["value"].tensor.string_val
+            del key_inputs[:count]
+        if len(keys) != len(types):
+            return None
+        for key, dtype in zip(keys, types, strict=True):
+            features[key.decode(errors="replace")] = ParsedFeature(_KINDS[dtype], group.is_sequence)
+    return features

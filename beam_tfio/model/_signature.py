@@ -1,0 +1,102 @@
+"""What a model takes and gives, in a form that needs no TensorFlow and can travel to workers."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_tfio._errors import ModelError
+
+Shape = tuple[int | None, ...] | None
+DENSE, SPARSE, RAGGED = "dense", "sparse", "ragged"
+STRING = "string"
+_QUANTIZED = {
+    "qint8": "int8",
+    "quint8": "uint8",
+    "qint16": "int16",
+    "quint16": "uint16",
+    "qint32": "int32",
+}
+
+
+class ParsedFeature(NamedTuple):
+    kind: str
+    is_sequence: bool
+
+
+@dataclass(frozen=True)
+class ExampleParsing:
+    """How the graph parses a string input."""
+
+    features: dict[str, ParsedFeature] | None
+    """None if the graph computes the features' names."""
+    reads_sequences: bool
+    is_certain: bool = True
+    """False if only the input's name says that it takes records."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: str | None
+    shape: Shape
+    tensors: tuple[str, ...] = ()
+    """Its components in the graph. Sparse: indices, values, shape. Ragged: values, row splits."""
+    keys: tuple[str, ...] = ()
+    """The signature's keys for those components, where a TF2 export has split it up."""
+    layout: str = DENSE
+    ragged_rank: int = 0
+    splits_dtype: str = "int64"
+    optional: bool = False
+    parsing: ExampleParsing | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.type_text})"
+
+    @property
+    def type_text(self) -> str:
+        layout = "" if self.layout == DENSE else f"{self.layout} "
+        return f"{layout}{self.dtype or 'any type'} {shape_text(self.shape)}"
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        if self.dtype == STRING:
+            return np.dtype(object)
+        if self.dtype == "bfloat16":
+            import ml_dtypes  # Installed with TensorFlow.
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        try:
+            return np.dtype(_QUANTIZED.get(self.dtype or "", self.dtype or ""))
+        except TypeError:
+            raise ModelError(
+                f"The model's tensor {self} has a type that rows cannot hold."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    method: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    changes_state: bool = False
+
+
+@dataclass(frozen=True)
+class GraphInfo:
+    """One meta graph."""
+
+    tags: tuple[str, ...]
+    signatures: dict[str, Signature]
+    written_by: str = ""
+    parameters: int | None = None
+    has_object_graph: bool = False
+    has_saver: bool = True
+
+
+def shape_text(shape: Shape) -> str:
+    if shape is None:
+        return "[any shape]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"

@@ -1,0 +1,123 @@
+"""Importing TensorFlow, and turning its errors into ours."""
+
+import contextlib
+import importlib
+import importlib.util
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from beam_tfio._errors import BeamTfioError, DataError, ModelError
+from beam_tfio._extras import import_extra, missing_extra
+from beam_tfio.model._signature import Signature, TensorSpec
+
+Tensors = Mapping[str, Sequence[NDArray[Any]]]
+"""The components of each input or output, by name."""
+
+_UNKNOWN_OP = re.compile(r"Op type not registered '(\w+)'|No op named (\w+)")
+_PAYLOAD = re.compile(r"(?s)(, value: '|: '[^']{60}|Invalid \w+ in string: ).*")
+_ROW_FAULTS = ("InvalidArgumentError", "OutOfRangeError", "DataLossError", "UnknownError")
+
+
+class Runner(Protocol):
+    """A loaded model. Safe to call from several threads."""
+
+    def run(
+        self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]
+    ) -> Tensors: ...
+
+
+def tensorflow() -> Any:
+    return import_extra("tensorflow", extra="tensorflow", purpose="Running a model")
+
+
+def require_tensorflow() -> None:
+    """Fails as `tensorflow()` would, without the seconds that the import takes."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise missing_extra("Running a model", "tensorflow", "tensorflow")
+
+
+def configure_eager_runtime(threads: int | None) -> None:
+    tf = tensorflow()
+    # Both raise if the user's own code has already started the runtime; its settings then stand.
+    with contextlib.suppress(RuntimeError):
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if threads:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
+
+
+def import_op_libraries(imports: Iterable[str]) -> None:
+    for name in imports:
+        tf = tensorflow()
+        try:
+            if name.endswith((".so", ".dylib", ".dll")):
+                tf.load_op_library(name)
+            else:
+                importlib.import_module(name)
+        except (ImportError, tf.errors.OpError) as error:
+            raise ModelError(
+                f"Cannot import {name!r}, which `imports` names ({error}). Install it on every worker."
+            ) from None
+
+
+@contextlib.contextmanager
+def loading(model: object) -> Iterator[None]:
+    try:
+        yield
+    except (BeamTfioError, MemoryError):
+        raise
+    except Exception as error:
+        _raise_if_unknown_op(error)
+        raise ModelError(
+            f"Cannot load the model at {model}: {summary_of(error)}. Check that it is whole, and "
+            "that this version of TensorFlow reads it."
+        ) from error
+
+
+@contextlib.contextmanager
+def running() -> Iterator[None]:
+    """Sorts errors into the rows' fault (DataError), MemoryError, and the model's fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        _raise_if_unknown_op(error)
+        kind, summary = type(error).__name__, summary_of(error)
+        if kind == "ResourceExhaustedError":
+            raise MemoryError(summary) from None
+        cannot_run = "No OpKernel" in summary or "must feed a value" in summary
+        if not cannot_run and (kind in _ROW_FAULTS or isinstance(error, ValueError)):
+            raise DataError(f"the model rejected it: {summary}") from None
+        raise ModelError(
+            f"The model failed ({kind}: {summary}). No one row is the cause."
+        ) from error
+
+
+def summary_of(error: Exception) -> str:
+    """The sentence that matters, without TensorFlow's stack traces or the record it quotes."""
+    if isinstance(error, UnicodeDecodeError):  # TensorFlow could not decode its own message.
+        text = error.object.decode(errors="replace")
+    else:
+        text = str(getattr(error, "message", error))
+    text = re.split(
+        r"\s*\[\[|\n\nOriginal stack trace|\nTraceback|\n=== Source", _PAYLOAD.sub("", text)
+    )[0]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if text.startswith("Graph execution error"):
+        lines = lines[-1:]
+    text = re.sub(r"\{\{function_node [^}]*\}\} ?|Name: <unknown>, ", "", " ".join(lines))
+    return "".join(c if c.isprintable() else "?" for c in text[:400]).rstrip(". ")
+
+
+def _raise_if_unknown_op(error: Exception) -> None:
+    if found := _UNKNOWN_OP.search(str(error)):
+        raise ModelError(
+            f"The model uses the op {found[1] or found[2]}, which TensorFlow does not have. Name "
+            "the module or .so file that provides it: imports=['tensorflow_text'], or --imports."
+        ) from None
