@@ -1,0 +1,63 @@
+"""`beam-tfio cat`."""
+
+import itertools
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import orjson
+
+from beam_tfio.cli._reading import patterns, read_options
+from beam_tfio.cli._terminal import say
+from beam_tfio.examples._messages import features_of, parse
+from beam_tfio.records._find import Finder
+from beam_tfio.records._reader import read_blocks
+from beam_tfio.tables._json import jsonable
+
+_EDGE_ITEMS = 3
+_MAX_ITEMS = 8
+_MAX_CHARACTERS = 60
+
+
+def cat(arguments: Namespace) -> None:
+    options = read_options(arguments)
+    files = Finder(options).find(patterns(arguments))
+    records = (record for file in files for block in read_blocks(file, options) for record in block)
+    for_a_person = sys.stdout.isatty()
+    for record in itertools.islice(records, arguments.n):
+        value = _decoded(record)
+        if for_a_person:
+            say(shortened(value))
+        else:
+            sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _decoded(record: bytes) -> Any:
+    message = parse(record)
+    if message is None:
+        return jsonable(record)
+    return {
+        name: jsonable(_shortest(feature.value), name) for name, feature in features_of(message)
+    }
+
+
+def _shortest(value: Any) -> Any:
+    """Floats with only the digits that tell one float32 from the next."""
+    if not isinstance(value, list) or not value:
+        return value
+    if isinstance(value[0], float):
+        return np.array(value, np.float32).astype(str).astype(np.float64).tolist()
+    return list(map(_shortest, value))
+
+
+def shortened(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{shortened(k)}: {shortened(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        if len(value) <= _MAX_ITEMS:
+            return f"[{' '.join(map(shortened, value))}]"
+        return f"{shortened(value[:_EDGE_ITEMS])[:-1]} ... {shortened(value[-_EDGE_ITEMS:])[1:]}"
+    if isinstance(value, str) and len(value) > _MAX_CHARACTERS:
+        return f"{shortened(value[:_MAX_CHARACTERS])}... ({len(value):,} characters)"
+    return orjson.dumps(value).decode()

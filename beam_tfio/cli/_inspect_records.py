@@ -1,0 +1,118 @@
+"""`beam-tfio inspect`, for record files."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from beam_tfio.cli._reading import read_options
+from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
+from beam_tfio.examples._summary import FeatureSummary, SampleSummary, summarise
+from beam_tfio.records._damage import Losses, ReadOptions
+from beam_tfio.records._find import Finder, InputFile
+from beam_tfio.records._reader import read_blocks
+from beam_tfio.records._stream import peek_codec
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._retry import side_by_side
+
+_MAX_SAMPLE_BYTES = 256 << 20
+_MAX_SAMPLED_FILES = 32
+
+
+def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
+    options = read_options(arguments)
+    files = Finder(options).find(patterns)
+    uncounted = arguments.no_count and not all(file.shard for file in files)
+    records = None if uncounted else sum(_count(file, options) for file in files)
+    sample = summarise(_sample(files, options, arguments.sample, records))
+    document: dict[str, Any] = {
+        "kind": "records",
+        "files": len(files),
+        "records": records,
+        "bytes": sum(file.entry.size or 0 for file in files),
+        "codecs": sorted(set(side_by_side(peek_codec, files))),
+        "in_manifest": sum(file.shard is not None for file in files),
+        "sampled": sample.records,
+        "messages": dict(sample.messages.most_common()),
+        "features": {
+            name: vars(feature) | {"kinds": sorted(feature.kinds)}
+            for name, feature in sample.features.items()
+        },
+    }
+    if arguments.json:
+        print_json(document)
+    else:
+        _print(document, sample)
+
+
+def _count(file: InputFile, options: ReadOptions) -> int:
+    return file.shard.records if file.shard else sum(map(len, read_blocks(file, options)))
+
+
+def _sample(
+    files: list[InputFile], options: ReadOptions, size: int, total: int | None
+) -> Iterator[bytes]:
+    """All of a small input; otherwise the start of files from across it."""
+    is_small = total is not None and total <= size
+    chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
+    rows_left, bytes_left = size, _MAX_SAMPLE_BYTES
+    for index, file in enumerate(chosen):
+        quota = rows_left if is_small else -(-rows_left // (len(chosen) - index))
+        for block in (
+            read_blocks(file, options, Losses(options, quiet=total is not None)) if quota else ()
+        ):
+            head = block.slice(0, min(len(block), quota))
+            yield from head
+            quota, rows_left, bytes_left = (
+                quota - len(head),
+                rows_left - len(head),
+                bytes_left - head.nbytes,
+            )
+            if bytes_left <= 0:
+                return
+            if not quota:
+                break
+
+
+def _print(document: dict[str, Any], sample: SampleSummary) -> None:
+    records, files = document["records"], document["files"]
+    messages = [
+        name if len(sample.messages) == 1 else f"{name} ({n:,})"
+        for name, n in sample.messages.most_common()
+    ]
+    print_table(
+        None,
+        [
+            ("files", f"{files:,}"),
+            ("records", "not counted" if records is None else f"{records:,}"),
+            ("size", byte_size(document["bytes"])),
+            ("compression", ", ".join(document["codecs"])),
+            (
+                "manifest",
+                f"lists {document['in_manifest']:,} of {files:,}"
+                if document["in_manifest"]
+                else "none",
+            ),
+            ("messages", ", ".join(messages).replace("other", "not Examples") or "none"),
+        ],
+    )
+    if sample.features:
+        say()
+        print_table(
+            ("feature", "type", "length", "present"),
+            [(name, *_cells(feature, sample.records)) for name, feature in sample.features.items()],
+            right=(2, 3),
+        )
+    if sample.records != records:
+        say()
+        say(
+            f"Messages and features are from a sample of {amount(sample.records, 'record')} (see --sample)."
+        )
+
+
+def _cells(feature: FeatureSummary, records: int) -> tuple[str, str, str]:
+    kinds = " or ".join(sorted(feature.kinds)) or "no kind"
+    low, high = feature.min_length, feature.max_length
+    length = "" if low is None else str(low) if low == high else f"{low} to {high}"
+    # Rounding must not make "nearly all" look like "all".
+    share = "100%" if feature.present == records else f"{feature.present * 1000 // records / 10}%"
+    return f"sequence of {kinds}" if feature.is_sequence else kinds, length, share

@@ -1,0 +1,54 @@
+"""What the commands that run a pipeline share: their output arguments and closing report."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+
+from beam_tfio.cli._terminal import amount, byte_size, print_table, say
+from beam_tfio.cli._values import storage_options
+from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._run import Outcome
+
+
+def output_of(arguments: Namespace, file_format: str, default_codec: str) -> Output:
+    return Output(
+        arguments.output,
+        file_format,
+        arguments.compression or default_codec,
+        arguments.overwrite,
+        arguments.num_shards or 0,
+        arguments.raw_csv,
+        storage_options(arguments, "output"),
+    )
+
+
+def report(
+    outcome: Outcome, output: Output, rows_out: int, places: Iterable[tuple[str, str]]
+) -> None:
+    if not outcome.is_finished:
+        say("The job was described, and not run.")
+        return
+    counters = outcome.counters
+    failed = counters["rows_failed"]
+    lines = [
+        ("rows in", f"{rows_out + failed:,}"),
+        ("rows out", f"{rows_out:,}"),
+        ("rows failed", f"{failed:,}" + (f", in {output.failure_names.glob}" if failed else "")),
+    ]
+    if places_lost := counters["corrupt_places"]:
+        lines.append(
+            (
+                "skipped",
+                f"{amount(places_lost, 'damaged place')}, {byte_size(counters['corrupt_bytes'])}",
+            )
+        )
+    if guarded := counters["csv_cells_guarded"]:
+        lines.append(
+            ("guarded", f"{amount(guarded, 'cell')} that a spreadsheet would run (see --raw-csv)")
+        )
+    prefix = "floats_narrowed/"
+    if narrowed := sorted(
+        name.removeprefix(prefix) for name in counters if name.startswith(prefix)
+    ):
+        lines.append(("narrowed", f"to float32: {', '.join(narrowed)}"))
+    lines.append(("time", f"{outcome.seconds:.1f} s, {rows_out / outcome.seconds:,.0f} rows/s"))
+    print_table(None, [*lines, *places])

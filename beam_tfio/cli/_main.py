@@ -1,0 +1,41 @@
+"""Dispatching to a command, and turning how it ends into a message and an exit status."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from beam_tfio._errors import BeamTfioError, OptionError
+from beam_tfio.cli._arguments import build_parser
+
+_FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, leftover = parser.parse_known_args(argv)
+    if leftover and not arguments.runs_pipeline:
+        parser.error(f"unrecognized arguments: {' '.join(leftover)}")
+    arguments.pipeline_flags = leftover
+
+    # Imported late, like the commands themselves, so that --help is quick.
+    from beam_tfio.cli._terminal import complain, own_messages_only
+
+    with own_messages_only(arguments.verbose):
+        try:
+            module, _, function = arguments.handler.partition(":")
+            status = getattr(importlib.import_module(f"beam_tfio.cli.{module}"), function)(
+                arguments
+            )
+            sys.stdout.flush()
+            return int(status or 0)
+        except BeamTfioError as error:
+            complain("error", str(error))
+            return _WRONG_USAGE if isinstance(error, OptionError) else _FAULT
+        except KeyboardInterrupt:
+            complain("error", "Interrupted.")
+            return _INTERRUPTED
+        except BrokenPipeError:
+            # The reader has what it wanted. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0

@@ -1,0 +1,88 @@
+"""`beam-tfio predict`."""
+
+from argparse import Namespace
+
+from beam_tfio.cli._inspect_model import print_tensors
+from beam_tfio.cli._jobs import output_of, report
+from beam_tfio.cli._reading import read_options
+from beam_tfio.cli._terminal import amount, print_table, progress, say
+from beam_tfio.cli._values import storage_options
+from beam_tfio.jobs._input import RecordInput
+from beam_tfio.jobs._output import RECORDS
+from beam_tfio.jobs._pipeline_options import check_flags
+from beam_tfio.jobs._predict import PredictJob, check_predict, run_predict
+from beam_tfio.jobs._run import Execution
+from beam_tfio.model._plan import ModelOptions, make_plan
+
+
+def predict(arguments: Namespace) -> None:
+    check_flags(arguments.pipeline_flags)
+    writes_logs = arguments.format == "prediction-log"
+    model_options = ModelOptions(
+        signature=arguments.signature,
+        tags=arguments.tags,
+        batch_size=arguments.batch_size,
+        keep=arguments.keep,
+        outputs=arguments.outputs,
+        inputs=arguments.inputs,
+        feed=arguments.feed,
+        batched=not arguments.no_batched,
+        prediction_logs=writes_logs,
+        imports=arguments.imports,
+        allow_code=arguments.allow_code,
+        threads=arguments.threads,
+        storage_options=storage_options(arguments, "model"),
+    )
+    job = PredictJob(
+        arguments.model,
+        model_options,
+        RecordInput(arguments.input, read_options(arguments), storage_options(arguments, "input")),
+        output_of(arguments, RECORDS if writes_logs else arguments.format, "auto"),
+        arguments.max_errors,
+        arguments.with_source,
+        arguments.redistribute,
+    )
+    if arguments.dry_run:
+        _dry_run(job)
+        return
+    with progress("Predicting", job.input.known_rows) as advance:
+        outcome = run_predict(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
+    report(
+        outcome,
+        job.output,
+        outcome.counters["rows_predicted"],
+        [("output", job.output.names().glob)],
+    )
+
+
+def _dry_run(job: PredictJob) -> None:
+    plan = make_plan(job.model, **job.model_options)
+    found = check_predict(job, plan)
+    tags = ",".join(plan.graph.tags)
+    print_table(
+        None,
+        [
+            ("model", plan.model.location),
+            ("signature", plan.signature.name + (f" (tags: {tags})" if tags else "")),
+            ("input", amount(len(job.input.files), "file")),
+            ("output", f"{job.output.names()} (not written: this is a dry run)"),
+        ],
+    )
+    say()
+    print_table(
+        ("input", "type", "fed with"),
+        [
+            (spec.name, spec.type_text, found.feeds.get(spec.name, "nothing"))
+            for spec in plan.signature.inputs
+        ],
+    )
+    say()
+    print_tensors("fetched", plan.outputs)
+    if plan.keep:
+        say(f"kept: {', '.join(plan.keep)}")
+    say()
+    say(
+        f"{found.rows - len(found.problems)} of the first {amount(found.rows, 'row')} fit the signature."
+    )
+    for problem in found.problems:
+        say(problem)

@@ -1,0 +1,133 @@
+"""Showing things to a person: users' text as plain text, and none of the libraries' noise."""
+
+import contextlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import orjson
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_PIPED_WIDTH = 10_000
+
+
+def plain(text: object) -> str:
+    """Control characters, which could move the cursor or retitle the window, become escapes."""
+    shown = str(text)
+    return (
+        shown
+        if shown.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
+    )
+
+
+def say(line: str = "") -> None:
+    print(plain(line))
+
+
+def complain(label: str, message: str) -> None:
+    print(f"beam-tfio: {label}: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    print(orjson.dumps(document, option=orjson.OPT_INDENT_2).decode())
+
+
+def print_table(
+    headings: Sequence[str] | None, rows: Iterable[Sequence[object]], right: Sequence[int] = ()
+) -> None:
+    rows = list(rows)
+    table = Table(box=None, show_header=headings is not None, pad_edge=False, header_style="bold")
+    for index, heading in enumerate(headings or [""] * len(rows[0])):
+        table.add_column(heading, justify="right" if index in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def amount(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(nbytes: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.0f} {unit}" if unit == "bytes" else f"{nbytes:.1f} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.1f} TiB"
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None] | None]:
+    """Gives a function that advances a bar on stderr, or None if that is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress as bars
+
+    columns = (
+        bars.TextColumn(label),
+        bars.BarColumn(),
+        bars.TextColumn("{task.completed:,.0f}" + (f" of {total:,}" if total else "") + " rows"),
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(
+        *columns, console=Console(file=sys.stderr), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda rows: bar.advance(task, rows)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain("warning", record.getMessage())
+
+
+@contextlib.contextmanager
+def own_messages_only(verbose: bool) -> Iterator[None]:
+    ours, root, handler = (
+        logging.getLogger("beam_tfio"),
+        logging.getLogger(),
+        _Warnings(logging.WARNING),
+    )
+    with contextlib.ExitStack() as undo:
+        if verbose:
+            logging.basicConfig(level=logging.INFO)
+        else:
+            silence = logging.NullHandler()
+            for logger, added in ((ours, handler), (root, silence)):
+                logger.addHandler(added)
+                undo.callback(logger.removeHandler, added)
+            for name in ("tensorflow", "absl"):
+                logging.getLogger(name).disabled = True
+                undo.callback(setattr, logging.getLogger(name), "disabled", False)
+            undo.enter_context(warnings.catch_warnings(action="ignore"))
+            undo.enter_context(_native_stderr_hidden())
+        yield
+
+
+@contextlib.contextmanager
+def _native_stderr_hidden() -> Iterator[None]:
+    """TensorFlow's C++ code, and worker processes, write straight to descriptor 2."""
+    encoding = sys.stderr.encoding
+    if sys.stderr is not sys.__stderr__:
+        yield  # Somebody else is capturing it.
+        return
+    with (
+        open(os.dup(2), "w", encoding=encoding, errors="backslashreplace", buffering=1) as real,
+        open(os.devnull, "w") as nowhere,
+        contextlib.redirect_stderr(real),
+    ):
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)

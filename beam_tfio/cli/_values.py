@@ -1,0 +1,66 @@
+"""Parsing the values of arguments."""
+
+import json
+import re
+from argparse import ArgumentTypeError, Namespace
+from typing import Any
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_ALWAYS_TEXT = re.compile(r"key|secret|pass|user|project|account|id$", re.I)
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9][0-9_]*", text):
+        raise ArgumentTypeError(f"expected a whole number, got {text!r}")
+    return int(text.replace("_", ""))
+
+
+def positive(text: str) -> int:
+    if not (number := count(text)):
+        raise ArgumentTypeError("expected at least 1")
+    return number
+
+
+def size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower())
+    nbytes = found and int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2] or ""])
+    if not nbytes:
+        raise ArgumentTypeError(f"expected a size such as 500kB or 128MiB, got {text!r}")
+    return nbytes
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        # The text is left out, as it may be a secret.
+        raise ArgumentTypeError("expected NAME=VALUE")
+    return name, value
+
+
+def mapping(text: str) -> dict[str, str]:
+    return dict(map(pair, text.split(",")))
+
+
+def storage_options(arguments: Namespace, role: str | None = None) -> dict[str, Any]:
+    """A dot in a name nests it. A value that is JSON is taken as such."""
+    options: dict[str, Any] = {}
+    pairs = arguments.storage_option + (
+        getattr(arguments, f"{role}_storage_option") if role else []
+    )
+    for name, text in pairs:
+        *parents, leaf = name.split(".")
+        level = options
+        for parent in parents:
+            if not isinstance(level.get(parent), dict):
+                level[parent] = {}
+            level = level[parent]
+        level[leaf] = _typed(leaf, text)
+    return options
+
+
+def _typed(name: str, text: str) -> Any:
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+    return text if type(value) in (int, float) and _ALWAYS_TEXT.search(name) else value

@@ -1,0 +1,176 @@
+"""Running a job's pipeline: progress while it runs, one clear error or a report when it ends."""
+
+import contextlib
+import logging
+import os
+import re
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics.metric import MetricsFilter
+
+from beam_tfio import _errors
+from beam_tfio._blocks import Block
+from beam_tfio.jobs._channel import Channel
+from beam_tfio.jobs._pipeline_options import make_pipeline
+from beam_tfio.storage._commit import discard_temporaries
+from beam_tfio.storage._shard_names import ShardNames
+from beam_tfio.transforms._reporting import NAMESPACE
+from beam_tfio.transforms._runners import is_on_this_machine
+
+_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 10
+_OUR_ERROR = re.compile(r"beam_tfio\._errors\.(\w+): (.*?)(?: \[while running |$)", re.M)
+_LOG = logging.getLogger("beam_tfio")
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How to run a job."""
+
+    flags: Sequence[str] = ()
+    """Beam pipeline options."""
+    workers: int | None = None
+    on_progress: Callable[[int], None] | None = None
+    """Told how many more rows are done."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    counters: Counter[str] = field(default_factory=Counter)
+    by_step: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the top-level step and the counter's name."""
+    is_finished: bool = True
+    """False if the job was only described, as for a Dataflow template."""
+
+
+class Job:
+    """A pipeline being built. Use it as a context manager, and call `run` inside."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._scratch = tempfile.TemporaryDirectory(prefix="beam-tfio-job-")
+        self._channel = Channel(Path(self._scratch.name, "channel"))
+        self._channel.path.touch()
+        self._workers: list[int] = []
+        self._on_news: dict[str, Callable[[Any], None]] = {
+            "worker": self._workers.append,
+            "warning": lambda message: _LOG.warning("%s", message),
+            "rows": execution.on_progress or (lambda rows: None),
+        }
+        self.pipeline = make_pipeline(execution.flags, execution.workers, self._channel.path)
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._scratch.cleanup()
+
+    def show_progress_of(self, rows: Any) -> None:
+        if self._execution.on_progress and is_on_this_machine(self.pipeline):
+            _ = rows | "Progress" >> beam.ParDo(_Tick(self._channel))
+
+    def run(self, outputs: Iterable[ShardNames]) -> Outcome:
+        """If the job fails, the temporary files of `outputs` are removed."""
+        started = time.perf_counter()
+        try:
+            with self._following():
+                result = self.pipeline.run()
+                if not getattr(result, "has_job", True):
+                    return Outcome(0, is_finished=False)
+                result.wait_until_finish()
+        except BaseException as error:
+            # A remote job may be running still, and need its files.
+            for names in outputs if is_on_this_machine(self.pipeline) else ():
+                with contextlib.suppress(_errors.StorageError):
+                    discard_temporaries(names)
+            ours = _our_error_in(error)
+            if ours is None:
+                raise
+            raise ours from None
+        outcome = Outcome(time.perf_counter() - started)
+        for metric in result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))["counters"]:
+            name = metric.key.metric.name
+            outcome.counters[name] += metric.result
+            outcome.by_step[_top_step(metric.key.step), name] += metric.result
+        return outcome
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def follow() -> None:
+            is_last_round = False
+            while not is_last_round:
+                is_last_round = done.wait(_POLL_SECONDS)
+                for kind, value in self._channel.receive():
+                    self._on_news[kind](value)
+
+        follower = threading.Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            done.set()
+            follower.join()
+            self._channel.path.unlink()  # The workers' signal to exit.
+            deadline = time.monotonic() + _EXIT_SECONDS
+            while any(map(_is_running, self._workers)) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS / 5)
+
+
+class _Tick(beam.DoFn):
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def start_bundle(self) -> None:
+        self._rows = 0
+        self._sent_at = 0.0
+
+    def process(self, element: Any) -> None:
+        self._add(1)
+
+    @beam.DoFn.yields_elements
+    def process_batch(self, block: Block) -> None:
+        self._add(len(block))
+
+    def finish_bundle(self) -> None:
+        self._channel.send("rows", self._rows)
+
+    def _add(self, rows: int) -> None:
+        self._rows += rows
+        if time.monotonic() - self._sent_at > _POLL_SECONDS:
+            self._channel.send("rows", self._rows)
+            self._rows, self._sent_at = 0, time.monotonic()
+
+
+def _is_running(process: int) -> bool:
+    if os.name != "posix":
+        return False  # On Windows, signal 0 would end the process.
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _top_step(step: str) -> str:
+    return re.split("[/-]", step.removeprefix("ref_AppliedPTransform_"))[0]
+
+
+def _our_error_in(error: BaseException) -> _errors.BeamTfioError | None:
+    """Beam adds the step's name to our message; from another process, only a traceback arrives."""
+    if isinstance(error, _errors.BeamTfioError):
+        return type(error)(str(error).partition(" [while running ")[0])
+    for name, message in reversed(_OUR_ERROR.findall(str(error))):
+        found: _errors.BeamTfioError = getattr(_errors, name, _errors.BeamTfioError)(message)
+        return found
+    return None

@@ -1,0 +1,47 @@
+"""A worker process of the embedded runner: Beam's own, tied to the job that started it."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from beam_tfio.jobs._channel import Channel
+
+_POLL_SECONDS = 0.1
+
+
+class _Forward(logging.Handler):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(logging.WARNING)
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._channel.send("warning", record.getMessage())
+
+
+def _exit_with_job(channel: Channel, parent: int) -> None:
+    # Beam would finish its bundle first, and could go on writing for hours after a failure.
+    while channel.is_open and os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+    os._exit(0)
+
+
+def main() -> None:
+    channel = Channel(Path(sys.argv[1]))
+    channel.send("worker", os.getpid())
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_job, args=(channel, os.getppid()), daemon=True).start()
+    logger = logging.getLogger("beam_tfio")
+    logger.addHandler(_Forward(channel))
+    logger.propagate = False
+
+    from apache_beam.runners.worker import sdk_worker_main
+
+    sdk_worker_main.main(sys.argv)
+
+
+if __name__ == "__main__":
+    main()

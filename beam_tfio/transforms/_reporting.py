@@ -1,0 +1,56 @@
+"""Counters, lineage and display data."""
+
+from typing import Any
+
+from apache_beam.metrics.metric import Lineage, Metrics
+from apache_beam.options.value_provider import StaticValueProvider, ValueProvider
+
+from beam_tfio.storage._location import Location
+
+NAMESPACE = "beam_tfio"
+_LINEAGE_SYSTEMS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
+
+
+def count(name: str, amount: int = 1) -> None:
+    Metrics.counter(NAMESPACE, name).inc(amount)
+
+
+def observe(name: str, value: float) -> None:
+    Metrics.distribution(NAMESPACE, name).update(round(value))
+
+
+def count_loss(nbytes: int) -> None:
+    count("corrupt_places")
+    count("corrupt_bytes", nbytes)
+
+
+def report_source(location: Location) -> None:
+    _report(Lineage.sources(), location)
+
+
+def report_sink(location: Location) -> None:
+    _report(Lineage.sinks(), location)
+
+
+def settled(value: Any) -> Any:
+    """A ValueProvider's value if it is known when the pipeline is built; anything else as it is."""
+    return value.get() if isinstance(value, StaticValueProvider) else value
+
+
+def shown(value: Location | ValueProvider) -> str:
+    """For display data. A runtime parameter's default may hold a credential."""
+    return (
+        str(value)
+        if isinstance(value, Location)
+        else f"<{getattr(value, 'option_name', 'runtime value')}>"
+    )
+
+
+def _report(lineage: Any, location: Location) -> None:
+    # The same names that Beam's own filesystems report.
+    if location.is_local:
+        lineage.add("filesystem", "localhost", location.path, last_segment_sep="/")
+    else:
+        bucket, _, key = str(location).partition("://")[2].partition("/")
+        system = _LINEAGE_SYSTEMS.get(location.protocol, location.protocol)
+        lineage.add(system, bucket, key, last_segment_sep="/")

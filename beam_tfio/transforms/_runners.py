@@ -1,0 +1,46 @@
+"""What a pipeline's runner and options say about how it will be run."""
+
+import os
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, FlinkRunnerOptions
+
+_ASSUMED_CLUSTER_SLOTS = 64
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def runner_name(pipeline: beam.Pipeline) -> str:
+    return type(pipeline.runner).__name__
+
+
+def is_embedded(pipeline: beam.Pipeline) -> bool:
+    return runner_name(pipeline) in ("FnApiRunner", "BundleBasedDirectRunner")
+
+
+def is_on_this_machine(pipeline: beam.Pipeline) -> bool:
+    return is_embedded(pipeline) or runner_name(pipeline).endswith(("DirectRunner", "PrismRunner"))
+
+
+def parallelism(pipeline: beam.Pipeline) -> int:
+    """About how many bundles will run at once."""
+    if is_embedded(pipeline):
+        return pipeline.options.view_as(DirectOptions).direct_num_workers or cores()
+    if is_on_this_machine(pipeline):
+        return cores()
+    stated = pipeline.options.view_as(FlinkRunnerOptions).parallelism
+    return stated if stated and stated > 0 else _ASSUMED_CLUSTER_SLOTS
+
+
+def threads_for_model(pipeline: beam.Pipeline) -> int | None:
+    """One worker process's share of its machine's cores, if it has to share them."""
+    if "Dataflow" in runner_name(pipeline):
+        # Dataflow starts a worker process for each core, unless it is told not to.
+        debug = pipeline.options.view_as(DebugOptions)
+        return None if debug.lookup_experiment("no_use_multiple_sdk_containers") else 1
+    mode = pipeline.options.view_as(DirectOptions).direct_running_mode
+    if is_embedded(pipeline) and mode == "multi_processing":
+        return max(1, cores() // parallelism(pipeline))
+    return None

@@ -1,0 +1,154 @@
+"""WriteToTFRecord and WriteToTable."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, Self
+
+import apache_beam as beam
+
+from beam_tfio._errors import OptionError
+from beam_tfio.examples._schema import SchemaLike, load_schema
+from beam_tfio.records._writer import RecordFormat
+from beam_tfio.storage._codecs import EXTENSIONS, Compression
+from beam_tfio.storage._location import StorageOptions
+from beam_tfio.storage._shard_writer import ShardLimits
+from beam_tfio.tables._formats import table_format
+from beam_tfio.transforms._reporting import count
+from beam_tfio.transforms._sink import Destination, write_bounded
+from beam_tfio.transforms._windowed_sink import write_unbounded
+
+
+class Sink(beam.PTransform[Any, Any]):
+    def __init__(self, destination: Destination, triggering_frequency: int | None) -> None:
+        super().__init__()
+        if triggering_frequency is not None and triggering_frequency < 0:
+            raise OptionError(
+                f"triggering_frequency must not be negative, got {triggering_frequency}."
+            )
+        self._destination = destination
+        self._triggering_frequency = triggering_frequency
+        self._after: Iterable[Any] = ()
+
+    def expand(self, elements: Any) -> Any:
+        if elements.is_bounded:
+            return write_bounded(elements, self._destination, self._after)
+        return write_unbounded(elements, self._destination, self._triggering_frequency)
+
+    def display_data(self) -> dict[str, Any]:
+        return self._destination.display_data()
+
+    def _commit_after(self, *checks: Any) -> Self:
+        """For jobs: holds the commit back until these PCollections are complete."""
+        self._after = checks
+        return self
+
+
+class WriteToTFRecord(Sink):
+    """Writes TFRecord shards, in place of Beam's transform of the same name. Gives their paths.
+
+    Args:
+        file_path_prefix: The start of every file's name, or a ValueProvider for it.
+        coder: Encodes each element. The default takes bytes and protobuf messages.
+        file_name_suffix: The end of every file's name.
+        num_shards: Exactly this many files, at the cost of a shuffle. 0 leaves it to the runner.
+        shard_name_template: Beam's template; `''` gives a single file.
+        compression_type: `auto` follows the suffix. Takes TensorFlow's zlib options too.
+        triggering_frequency: For unbounded input, the length of each window in seconds.
+        compression_level: The codec's own level.
+        max_records_per_shard: Starts a new shard at this count, with no shuffle.
+        max_bytes_per_shard: Likewise for bytes, counted before compression.
+        manifest: Also writes a manifest, with which readers check and split the shards.
+        if_exists: `replace` an earlier output of the same names, or `fail`.
+        storage_options: Passed to fsspec.
+    """
+
+    def __init__(
+        self,
+        file_path_prefix: Any,
+        coder: beam.coders.Coder = beam.coders.BytesCoder(),
+        file_name_suffix: Any = "",
+        num_shards: int = 0,
+        shard_name_template: str | None = None,
+        compression_type: Any = "auto",
+        triggering_frequency: int | None = None,
+        *,
+        compression_level: int | None = None,
+        max_records_per_shard: int | None = None,
+        max_bytes_per_shard: int | None = None,
+        manifest: bool = False,
+        if_exists: str = "replace",
+        storage_options: StorageOptions = None,
+    ) -> None:
+        encode = None if type(coder) is beam.coders.BytesCoder else coder.encode
+        destination = Destination(
+            RecordFormat(Compression.parse(compression_type, compression_level), encode),
+            file_path_prefix,
+            file_name_suffix,
+            shard_name_template,
+            num_shards=num_shards,
+            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard),
+            manifest=manifest,
+            if_exists=if_exists,
+            storage_options=storage_options,
+        )
+        super().__init__(destination, triggering_frequency)
+
+
+class WriteToTable(Sink):
+    """Writes dicts or schema rows as JSONL, CSV, TSV or Parquet shards. Gives their paths.
+
+    Args:
+        format: `jsonl`, `csv`, `tsv` or `parquet`.
+        schema: The columns and their types. Without one they are taken from the rows.
+        file_name_suffix: By default the format's extension, and the codec's if there is one.
+        raw_csv: Leaves text that a spreadsheet would run as a formula unguarded.
+
+    The other arguments are WriteToTFRecord's.
+    """
+
+    def __init__(
+        self,
+        file_path_prefix: Any,
+        *,
+        format: str = "jsonl",
+        schema: SchemaLike = None,
+        file_name_suffix: Any = None,
+        num_shards: int = 0,
+        shard_name_template: str | None = None,
+        compression_type: Any = "auto",
+        triggering_frequency: int | None = None,
+        compression_level: int | None = None,
+        max_records_per_shard: int | None = None,
+        max_bytes_per_shard: int | None = None,
+        manifest: bool = False,
+        if_exists: str = "replace",
+        raw_csv: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        compression = Compression.parse(compression_type, compression_level)
+        file_format = table_format(
+            format,
+            compression,
+            None if schema is None else load_schema(schema, storage_options),
+            raw_csv=raw_csv,
+            on_guarded=functools.partial(count, "csv_cells_guarded"),
+        )
+        destination = Destination(
+            file_format,
+            file_path_prefix,
+            default_suffix(format, compression.codec)
+            if file_name_suffix is None
+            else file_name_suffix,
+            shard_name_template,
+            num_shards=num_shards,
+            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard),
+            manifest=manifest,
+            if_exists=if_exists,
+            storage_options=storage_options,
+        )
+        super().__init__(destination, triggering_frequency)
+
+
+def default_suffix(file_format: str, codec: str) -> str:
+    # Parquet compresses inside the file.
+    return f".{file_format}" + ("" if file_format == "parquet" else EXTENSIONS.get(codec, ""))
