@@ -1,0 +1,111 @@
+"""A coverage-guided fuzzer for the framing and manifest parsers. Run it with `make fuzz`."""
+
+import contextlib
+import json
+import sys
+
+if __name__ == "__main__":
+    import atheris
+
+    instrumented = atheris.instrument_imports(include=["beam_tfio"])
+else:
+    instrumented = contextlib.nullcontext()
+
+with instrumented:
+    from beam_tfio._errors import ManifestError, NewerFormatError
+    from beam_tfio.records._block import Origin, RecordBlock
+    from beam_tfio.records._decoder import Decoder
+    from beam_tfio.records._manifest import Manifest
+    from tests.support.oracles import framed
+
+_SHARD = {"name": "a", "records": 3, "size": 90, "codec": "gzip", "tail": "00" * 8}
+_MANIFEST = {"format": "beam-tfio-manifest", "version": 1, "file_format": "tfrecord", "records": 3}
+_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    3,
+    90,
+    2**62,
+    1.5,
+    "",
+    "a",
+    "../a",
+    "none",
+    "xz",
+    [],
+    [[]],
+    {},
+    [{}],
+]
+
+
+def _decode(data, step):
+    decoder = Decoder(Origin("file", 0, 0), 1 << 12, recover=True)
+    items = [item for i in range(0, len(data), step) for item in decoder.feed(data[i : i + step])]
+    found = []
+    for item in [*items, *decoder.finish()]:
+        if isinstance(item, RecordBlock):
+            found += [(item.origin_of(i).offset, record) for i, record in enumerate(item)]
+        else:
+            found.append((item.origin.offset, item.bytes_lost))
+    return found
+
+
+def check_framing(data):
+    """A fuzzer never guesses a checksum, so the input is a recipe for sound, nested and bad parts."""
+    stream = b""
+    for part in data[1:].split(b"\xfe"):
+        action, body = (part[0] % 5, part[1:]) if part else (0, b"")
+        if action == 4 and stream and len(body) > 1:
+            at = body[0] % len(stream)
+            stream = stream[:at] + body[1:] + stream[at + len(body) - 1 :]
+        else:
+            stream += [framed([body]), framed([framed([body])]), body, framed([body])[:-1], b""][
+                action
+            ]
+    found = _decode(stream, len(stream) + 1)
+    assert found == _decode(stream, 1 + (data[0] if data else 0)), (
+        "the read size changed the result"
+    )
+    position = 0
+    for offset, item in found:
+        assert offset == position, "bytes were passed over in silence"
+        if isinstance(item, bytes):
+            assert stream.startswith(framed([item]), offset), "a record that is not in the file"
+        position += len(framed([item])) if isinstance(item, bytes) else item or len(stream) - offset
+    assert position == len(stream)
+    return len(found)
+
+
+def check_manifest(data):
+    """Tries the input as JSON text, and as a list of changes to a sound manifest."""
+    second = [2, 100, 40, 7]
+    segments = [[0, 0, 0, 7], second]
+    shard = {**_SHARD, "segments": segments}
+    document = {**_MANIFEST, "schema": None, "shards": [shard]}
+    for where, key, value in zip(data[0::3], data[1::3], data[2::3], strict=False):
+        target = [document, shard, segments, second][where % 4]
+        keys = list(target) if isinstance(target, dict) else range(len(target))
+        target[keys[key % len(keys)]] = json.loads(json.dumps(_VALUES[value % len(_VALUES)]))
+    accepted = False
+    for content in (data, json.dumps(document).encode()):
+        with contextlib.suppress(ManifestError, NewerFormatError):
+            manifest = Manifest.from_json(content, "url")
+            assert Manifest.from_json(manifest.to_json(), "url") == manifest
+            for listed in manifest.shards:
+                assert "/" not in listed.name
+                assert all(s.stored <= listed.stop_of(i) for i, s in enumerate(listed.segments))
+            accepted = True
+    return accepted
+
+
+def _check_one(data):
+    (check_framing if data[:1] < b"\x80" else check_manifest)(data[1:])
+
+
+if __name__ == "__main__":
+    atheris.Setup([*sys.argv, "-max_len=600"], _check_one)
+    atheris.Fuzz()

@@ -1,0 +1,147 @@
+"""What must hold on every store."""
+
+import io
+import zipfile
+
+import apache_beam as beam
+import pytest
+
+import beam_tfio as tfio
+from tests.support.oracles import COMPRESS, DECOMPRESS, framed, numbered, unframed
+from tests.support.running import collect, pipeline, workers
+from tests.support.shards import write_set
+
+
+def read(store, pattern):
+    return list(tfio.read_records(store.url(pattern), storage_options=store.options))
+
+
+def write(store, prefix, records, **options):
+    sink = tfio.WriteToTFRecord(store.url(prefix), storage_options=store.options, **options)
+    return sorted(collect(pipeline() | beam.Create(records) | sink))
+
+
+def test_a_pipeline_writes_and_reads_back(store):
+    paths = write(
+        store, "out/data", numbered(50), num_shards=2, file_name_suffix=".gz", manifest=True
+    )
+    names = ["out/data-00000-of-00002.gz", "out/data-00001-of-00002.gz"]
+    assert paths == list(map(store.url, names))
+    assert store.names() == ["out/_data-SSSSS-of-NNNNN.gz.manifest.json", *names]
+    stored = [unframed(DECOMPRESS["gzip"](store.get(name))) for name in names]
+    assert sorted(stored[0] + stored[1]) == numbered(50)
+    source = tfio.ReadFromTFRecord(store.url("out/data-*"), storage_options=store.options)
+    assert sorted(collect(pipeline(*workers(2)) | source)) == numbered(50)
+
+
+def test_a_file_larger_than_one_request(store):
+    records = numbered(200, 100_000)
+    with tfio.RecordWriter(store.url("big"), storage_options=store.options) as writer:
+        for record in records:
+            writer.write(record)
+    assert read(store, "big") == records
+    source = tfio.ReadFromTFRecord(store.url("big"), storage_options=store.options)
+    assert sorted(collect(pipeline(*workers(2)) | source)) == records
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("set", "a b"),
+        ("set/", "a b"),
+        ("set/part-*", "a b"),
+        ("set/part-0000[1-5]-of-00002", "b"),
+        ("set/part@2", "a b"),
+        ("set/part@*", "a b"),
+        ("s?t/*", "a b"),
+        ("*/part-00000*", "a"),
+        ("set/**", "a b c"),
+        ("**/part-00000*", "a c"),
+        ("set/**.gz", "c"),
+    ],
+)
+def test_patterns(store, pattern, expected):
+    store.put("set/part-00000-of-00002", framed([b"a"]))
+    store.put("set/part-00001-of-00002", framed([b"b"]))
+    store.put("set/_SUCCESS", b"")
+    store.put("set/.hidden/part-00000", framed([b"hidden"]))
+    store.put("set/sub/part-00000.gz", COMPRESS["gzip"](framed([b"c"])))
+    assert read(store, pattern) == expected.encode().split()
+
+
+@pytest.mark.parametrize(
+    "pattern", ["nothing", "nothing/*", "set/other-*", "set/part@7", "set/a/*"]
+)
+def test_no_match_shows_the_pattern(store, pattern):
+    store.put("set/a", b"")
+    with pytest.raises(tfio.NoMatchError) as caught:
+        read(store, pattern)
+    assert store.url(pattern) in str(caught.value)
+    assert isinstance(caught.value, OSError)
+
+
+def test_shard_notation_names_a_missing_shard(store):
+    store.put("part-00000-of-00002.gz", b"")
+    with pytest.raises(tfio.NoMatchError, match=r"part-00001-of-00002\.gz is missing"):
+        read(store, "part@2.gz")
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run*", "run 1", "rün1"])
+def test_odd_names_are_literal_beside_a_decoy(store, name):
+    decoys = {f"run1/{file}-00000-of-00003": framed([b"decoy"]) for file in ("run1", "data")}
+    for decoy, content in decoys.items():
+        store.put(decoy, content)
+    for prefix in (f"{name}/data", f"run1/{name}"):
+        write_set(store.url(prefix), [[b"old"]] * 3, options=store.options)
+        write_set(store.url(prefix), [[b"new"]], options=store.options)
+        assert read(store, f"{prefix}-00000-of-00001") == [b"new"]
+    assert read(store, name) == read(store, f"{name}/data-*") == [b"new"]
+    assert {decoy: store.get(decoy) for decoy in decoys} == decoys
+    assert len(store.names()) == 6
+
+
+def test_fewer_shards_replace_more_and_neighbours_stay(store):
+    neighbours = [
+        "out/train-00000-of-00003.gz",
+        "out/train-eval-00000-of-00001",
+        "out/train_extra-00000-of-00001",
+    ]
+    for name in neighbours:
+        store.put(name, b"neighbour")
+    write(store, "out/train", numbered(9), num_shards=3, manifest=True)
+    write(store, "out/train", [b"new"], num_shards=2)
+    assert store.names() == sorted(
+        [*neighbours, "out/train-00000-of-00002", "out/train-00001-of-00002"]
+    )
+    assert read(store, "out/train@2") == [b"new"]
+
+
+def test_one_record_over_two_leaves_only_the_new_one(store):
+    write(store, "data", [b"old 1", b"old 2"], num_shards=2)
+    write(store, "data", [b"new 1"], num_shards=2)
+    assert read(store, "data-*") == [b"new 1"]
+
+
+def test_a_file_added_after_a_listing_is_seen(store):
+    store.put("set/a", framed([b"a"]))
+    assert read(store, "set/*") == [b"a"]
+    other = type(store)(store.root, store.options | {"skip_instance_cache": True})
+    other.put("set/b", framed([b"b"]))
+    other.put("set/a", framed([b"longer"]))
+    assert read(store, "set/*") == [b"longer", b"b"]
+
+
+def test_a_zip_archive_on_the_store(store):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as members:
+        members.writestr("set/a.gz", COMPRESS["gzip"](framed([b"a"])))
+        members.writestr("set/b", framed([b"b"]))
+    url = store.put("sets.zip", archive.getvalue())
+    options = {url.partition("://")[0]: store.options} if store.options else None
+    for pattern in ("set", "set/*", "**"):
+        assert list(tfio.read_records(f"zip://{pattern}::{url}", storage_options=options)) == [
+            b"a",
+            b"b",
+        ]
+    source = tfio.ReadFromTFRecord(f"zip://set/*::{url}", storage_options=options)
+    assert sorted(collect(pipeline() | source)) == [b"a", b"b"]
