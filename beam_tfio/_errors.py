@@ -53,5 +53,9 @@ class DataError(BeamTfioError, ValueError):
     """A value cannot be converted or fed to the model without changing it."""
 
 
+class JobError(BeamTfioError):
+    """A command's pipeline failed, for a reason that is the runner's or the machine's."""
+
+
 class ModelError(BeamTfioError):
     """A model cannot be found, loaded or run."""

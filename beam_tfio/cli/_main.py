@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Imported late, like the commands themselves, so that --help is quick.
     from beam_tfio.cli._terminal import complain, own_messages_only
 
-    with own_messages_only(arguments.verbose):
+    with own_messages_only(arguments.verbose, until_exit=argv is None):
         try:
             module, _, function = arguments.handler.partition(":")
             status = getattr(importlib.import_module(f"beam_tfio.cli.{module}"), function)(

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 _PIPED_WIDTH = 10_000
+_KEPT_UNTIL_EXIT: list[contextlib.ExitStack] = []
 
 
 def plain(text: object) -> str:
@@ -92,7 +94,8 @@ class _Warnings(logging.Handler):
 
 
 @contextlib.contextmanager
-def own_messages_only(verbose: bool) -> Iterator[None]:
+def own_messages_only(verbose: bool, *, until_exit: bool) -> Iterator[None]:
+    """After a failure Beam's threads go on complaining, hence `until_exit`."""
     ours, root, handler = (
         logging.getLogger("beam_tfio"),
         logging.getLogger(),
@@ -111,6 +114,10 @@ def own_messages_only(verbose: bool) -> Iterator[None]:
                 undo.callback(setattr, logging.getLogger(name), "disabled", False)
             undo.enter_context(warnings.catch_warnings(action="ignore"))
             undo.enter_context(_native_stderr_hidden())
+            undo.callback(setattr, threading, "excepthook", threading.excepthook)
+            threading.excepthook = lambda failure: None
+        if until_exit:
+            _KEPT_UNTIL_EXIT.append(undo.pop_all())
         yield
 
 

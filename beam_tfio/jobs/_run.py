@@ -1,16 +1,11 @@
 """Running a job's pipeline: progress while it runs, one clear error or a report when it ends."""
 
 import contextlib
-import logging
-import os
 import re
-import tempfile
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
@@ -20,15 +15,14 @@ from beam_tfio import _errors
 from beam_tfio._blocks import Block
 from beam_tfio.jobs._channel import Channel
 from beam_tfio.jobs._pipeline_options import make_pipeline
+from beam_tfio.jobs._supervisor import Supervisor
 from beam_tfio.storage._commit import discard_temporaries
 from beam_tfio.storage._shard_names import ShardNames
 from beam_tfio.transforms._reporting import NAMESPACE
-from beam_tfio.transforms._runners import is_on_this_machine
+from beam_tfio.transforms._runners import is_embedded, is_on_this_machine, parallelism
 
-_POLL_SECONDS = 0.1
-_EXIT_SECONDS = 10
+_TICK_SECONDS = 0.1
 _OUR_ERROR = re.compile(r"beam_tfio\._errors\.(\w+): (.*?)(?: \[while running |$)", re.M)
-_LOG = logging.getLogger("beam_tfio")
 
 
 @dataclass(frozen=True)
@@ -57,36 +51,27 @@ class Job:
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
-        self._scratch = tempfile.TemporaryDirectory(prefix="beam-tfio-job-")
-        self._channel = Channel(Path(self._scratch.name, "channel"))
-        self._channel.path.touch()
-        self._workers: list[int] = []
-        self._on_news: dict[str, Callable[[Any], None]] = {
-            "worker": self._workers.append,
-            "warning": lambda message: _LOG.warning("%s", message),
-            "rows": execution.on_progress or (lambda rows: None),
-        }
-        self.pipeline = make_pipeline(execution.flags, execution.workers, self._channel.path)
+        self._supervisor = Supervisor(execution.on_progress)
+        self.pipeline = make_pipeline(
+            execution.flags, execution.workers, self._supervisor.channel.path
+        )
 
     def __enter__(self) -> "Job":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._scratch.cleanup()
+        self._supervisor.close()
 
     def show_progress_of(self, rows: Any) -> None:
         if self._execution.on_progress and is_on_this_machine(self.pipeline):
-            _ = rows | "Progress" >> beam.ParDo(_Tick(self._channel))
+            _ = rows | "Progress" >> beam.ParDo(_Tick(self._supervisor.channel))
 
     def run(self, outputs: Iterable[ShardNames]) -> Outcome:
         """If the job fails, the temporary files of `outputs` are removed."""
         started = time.perf_counter()
         try:
-            with self._following():
-                result = self.pipeline.run()
-                if not getattr(result, "has_job", True):
-                    return Outcome(0, is_finished=False)
-                result.wait_until_finish()
+            has_workers = is_embedded(self.pipeline) and parallelism(self.pipeline) > 1
+            result = self._supervisor.run(self._run_to_the_end, in_background=has_workers)
         except BaseException as error:
             # A remote job may be running still, and need its files.
             for names in outputs if is_on_this_machine(self.pipeline) else ():
@@ -96,6 +81,8 @@ class Job:
             if ours is None:
                 raise
             raise ours from None
+        if result is None:
+            return Outcome(0, is_finished=False)
         outcome = Outcome(time.perf_counter() - started)
         for metric in result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))["counters"]:
             name = metric.key.metric.name
@@ -103,28 +90,12 @@ class Job:
             outcome.by_step[_top_step(metric.key.step), name] += metric.result
         return outcome
 
-    @contextlib.contextmanager
-    def _following(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def follow() -> None:
-            is_last_round = False
-            while not is_last_round:
-                is_last_round = done.wait(_POLL_SECONDS)
-                for kind, value in self._channel.receive():
-                    self._on_news[kind](value)
-
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            done.set()
-            follower.join()
-            self._channel.path.unlink()  # The workers' signal to exit.
-            deadline = time.monotonic() + _EXIT_SECONDS
-            while any(map(_is_running, self._workers)) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS / 5)
+    def _run_to_the_end(self) -> Any:
+        result = self.pipeline.run()
+        if not getattr(result, "has_job", True):
+            return None
+        result.wait_until_finish()
+        return result
 
 
 class _Tick(beam.DoFn):
@@ -147,29 +118,23 @@ class _Tick(beam.DoFn):
 
     def _add(self, rows: int) -> None:
         self._rows += rows
-        if time.monotonic() - self._sent_at > _POLL_SECONDS:
+        if time.monotonic() - self._sent_at > _TICK_SECONDS:
             self._channel.send("rows", self._rows)
             self._rows, self._sent_at = 0, time.monotonic()
-
-
-def _is_running(process: int) -> bool:
-    if os.name != "posix":
-        return False  # On Windows, signal 0 would end the process.
-    try:
-        os.kill(process, 0)
-    except OSError:
-        return False
-    return True
 
 
 def _top_step(step: str) -> str:
     return re.split("[/-]", step.removeprefix("ref_AppliedPTransform_"))[0]
 
 
-def _our_error_in(error: BaseException) -> _errors.BeamTfioError | None:
+def _our_error_in(error: BaseException) -> BaseException | None:
     """Beam adds the step's name to our message; from another process, only a traceback arrives."""
     if isinstance(error, _errors.BeamTfioError):
         return type(error)(str(error).partition(" [while running ")[0])
+    if isinstance(error.__context__, KeyboardInterrupt) or str(error).startswith(
+        "KeyboardInterrupt"
+    ):
+        return KeyboardInterrupt()
     for name, message in reversed(_OUR_ERROR.findall(str(error))):
         found: _errors.BeamTfioError = getattr(_errors, name, _errors.BeamTfioError)(message)
         return found

@@ -41,6 +41,7 @@ def main() -> None:
     from apache_beam.runners.worker import sdk_worker_main
 
     sdk_worker_main.main(sys.argv)
+    channel.send("finished", os.getpid())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from typing import Any
 
 from beam_tfio._errors import ModelError
 from beam_tfio.model._download import local_path
-from beam_tfio.model._keras import KerasRunner, refusal_of_code
+from beam_tfio.model._keras import KerasRunner
+from beam_tfio.model._keras_files import refusal_of_code
 from beam_tfio.model._locate import Kind, ModelFiles
 from beam_tfio.model._saved_model import FunctionRunner, SessionRunner
 from beam_tfio.model._signature import GraphInfo

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterator, Mapping
 
 import orjson
@@ -33,6 +34,7 @@ DEFAULT_SIGNATURE = "serving_default"
 _CLOUD_ML_RECORDS = "examples_bytes"
 _REFERENCE_OFFSET = 100
 _DTYPE_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
+_TRAINING_STATE = re.compile("optimizer|metrics|loss_tracker|seed_generator")
 _VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 
 
@@ -231,13 +233,13 @@ def _leaves(structure: Structure, key: str | None) -> Iterator[tuple[str | None,
 
 
 def _count_parameters(meta_graph: MetaGraph, index: GraphIndex) -> int:
-    """The values in the model's variables, without an optimizer's."""
+    """The values in the model's variables, without those of its optimizer and metrics."""
     if meta_graph.HasField("object_graph_def"):
         objects = meta_graph.object_graph_def.nodes
         seen, waiting = {0}, [0] if objects else []
         while waiting:
             children = objects[waiting.pop()].children
-            fresh = {c.node_id for c in children if "optimizer" not in c.local_name} - seen
+            fresh = {c.node_id for c in children if not _TRAINING_STATE.search(c.local_name)} - seen
             seen |= fresh
             waiting += fresh
         shapes = [

@@ -12,8 +12,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.coders.typecoders import registry
 from apache_beam.typehints.batch import BatchConverter
+from apache_beam.typehints.typehints import normalize
 
 from beam_tfio._blocks import Block, ListBlock
+from beam_tfio.transforms._runners import runner_name
 
 
 class _BlockConverter(BatchConverter[Block, Any]):
@@ -60,21 +62,37 @@ class _BlockCoder(beam.coders.Coder):
 registry.register_coder(Block, _BlockCoder)
 
 
-class YieldsBlocks(beam.DoFn):
-    """A base for DoFns that hand blocks on as batches of `element_type`."""
+def unpack(blocks: Any, element_type: Any) -> Any:
+    """From blocks as elements, which can cross a shuffle, to blocks as batches of their elements."""
+    if runner_name(blocks.pipeline).endswith("DirectRunner"):
+        _teach_bundle_based_runner()
+    return blocks | "Unpack" >> beam.ParDo(_Unpack(element_type))
 
+
+def _teach_bundle_based_runner() -> None:
+    """DirectRunner falls back on it for some streaming jobs, and it lacks the method for batches."""
+    from apache_beam.runners.direct.transform_evaluator import _TaggedReceivers
+
+    def receive_batch(receiver: Any, batch: Any) -> None:
+        if not isinstance(batch.values, Block):
+            raise TypeError("BundleBasedDirectRunner does not support batched DoFns.")
+        for element in batch.as_windowed_values(iter):
+            receiver.receive(element)
+
+    for receiver_class in (_TaggedReceivers.NullReceiver, _TaggedReceivers._InMemoryReceiver):
+        if "receive_batch" not in vars(receiver_class):
+            receiver_class.receive_batch = receive_batch  # type: ignore[method-assign,assignment]
+
+
+class _Unpack(beam.DoFn):
     def __init__(self, element_type: Any) -> None:
-        self._element_type = element_type
+        self._element_type = normalize(element_type)
 
     def infer_output_type(self, input_type: Any) -> Any:
         return self._element_type
 
     def get_output_batch_type(self, input_element_type: Any) -> Any:
         return Block
-
-
-class Unpack(YieldsBlocks):
-    """From blocks as elements, which can cross a shuffle, to blocks as batches."""
 
     @beam.DoFn.yields_batches
     def process(self, block: Any) -> Iterator[Block]:

@@ -20,7 +20,7 @@ from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._spans import Boundary, Span, span_bytes_for, split, whole_span
 from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.transforms._batching import Unpack
+from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._inputs import Inputs, location_of_element
 from beam_tfio.transforms._redistribute import Redistribute
 from beam_tfio.transforms._reporting import count, count_loss, report_source
@@ -136,7 +136,7 @@ class _Reading:
             "file": tuple[str, record_type],
             "source": tuple[Any, record_type],
         }
-        return blocks | "Unpack" >> beam.ParDo(Unpack(element_type[self.key]))
+        return unpack(blocks, element_type[self.key])
 
     def elements_of(self, block: RecordBlock, file: InputFile) -> Block:
         values = self._decoded(block) if self.decodes else block

@@ -8,7 +8,7 @@ import apache_beam as beam
 from beam_tfio._blocks import Block
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.records._block import Failure
-from beam_tfio.transforms._batching import Unpack
+from beam_tfio.transforms._batching import unpack
 
 FAILURES = "failures"
 
@@ -66,10 +66,10 @@ def with_failures(
     """Applies a DoFn that yields blocks as elements and, if tolerant, failures on the side."""
     step = beam.ParDo(fn).with_output_types(Block)
     if tolerance is None:
-        return elements | label >> step | "Unpack" >> beam.ParDo(Unpack(row_type))
+        return unpack(elements | label >> step, row_type)
     blocks, failures = elements | label >> step.with_outputs(FAILURES, main="blocks")
     failures.element_type = Any
-    rows = blocks | "Unpack" >> beam.ParDo(Unpack(row_type))
+    rows = unpack(blocks, row_type)
     result = RowsAndFailures(rows, failures)
     if tolerance.threshold < 1 or tolerance.max_errors is not None:
         tallies = (

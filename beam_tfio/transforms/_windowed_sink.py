@@ -27,10 +27,11 @@ def write_unbounded(
     if destination.template == DEFAULT_TEMPLATE:
         destination.template = _WINDOW_TEMPLATE
     destination.num_shards = destination.num_shards or 1
-    if not set(destination.template) & set("WVU"):
+    if not set(destination.template) & set("WV") or "U" in destination.template:
         raise OptionError(
             f"With unbounded input, shard_name_template {destination.template!r} would let each "
-            f"window overwrite the last. Put W or V in it, as in {_WINDOW_TEMPLATE!r}."
+            f"window overwrite the last, or a retry write twice. Use W or V, and no U, "
+            f"as in {_WINDOW_TEMPLATE!r}."
         )
     if destination.manifest or destination.limits:
         raise OptionError(
@@ -49,15 +50,14 @@ def write_unbounded(
             "Unbounded input in the global window needs triggering_frequency, in seconds, or a "
             "WindowInto before the write."
         )
-    # Each pane is committed alone. Grouping the shards again would go through the user's trigger a
-    # second time, which can hold them back or repeat them.
+    # Each pane is committed alone, in the step that writes it: its name follows from the window,
+    # shard and pane, so a retry only replaces it. Grouping again would go through the user's
+    # trigger a second time, and Beam's Reshuffle drops late panes.
     return (
         elements
         | "Deal" >> beam.ParDo(_Deal(destination.num_shards)).with_output_types(tuple[int, Any])
         | "GroupByShard" >> beam.GroupByKey()
-        | "WritePanes" >> beam.ParDo(_WritePane(destination))
-        | "Checkpoint" >> beam.Reshuffle()
-        | "Commit" >> beam.Map(_commit, destination).with_output_types(str)
+        | "WritePanes" >> beam.ParDo(_WritePane(destination)).with_output_types(str)
     )
 
 
@@ -97,13 +97,10 @@ class _WritePane(beam.DoFn):
         # The first pane has Beam's name. A later one must not take the place of an earlier one.
         later = f"-pane-{pane.index}" if pane.index > 0 else ""
         window_names = {"W": f"{window}{later}", "V": f"[{start}, {end}){later}"}
+        names = destination.names()
         for shard in finished(writer, even_if_empty=not later):
-            yield [Move(shard, destination.names().name(key, destination.num_shards, window_names))]
-
-
-def _commit(moves: Any, destination: Destination) -> str:
-    names = destination.names()
-    url = commit_one(names, moves[0], destination.if_exists)
-    count("shards_written")
-    report_sink(names.directory.child(moves[0].final_name))
-    return url
+            step = Move(shard, names.name(key, destination.num_shards, window_names))
+            url = commit_one(names, step, destination.if_exists)
+            count("shards_written")
+            report_sink(names.directory.child(step.final_name))
+            yield url

@@ -82,7 +82,7 @@ def example(**features):
     message.features.SetInParent()
     for name, values in features.items():
         fill_feature(message.features.feature[name], values)
-    return message.SerializeToString()
+    return message.SerializeToString(deterministic=True)
 
 
 def sequence_example(context, **feature_lists):
@@ -95,7 +95,7 @@ def sequence_example(context, **feature_lists):
         message.feature_lists.feature_list[name].SetInParent()
         for values in steps:
             fill_feature(message.feature_lists.feature_list[name].feature.add(), values)
-    return message.SerializeToString()
+    return message.SerializeToString(deterministic=True)
 
 
 def fill_feature(feature, values, kind=None):

@@ -1,0 +1,86 @@
+"""Timing contenders side by side, and checking that they agree."""
+
+import gc
+import os
+import platform
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+OURS = "beam_tfio"
+
+
+@dataclass(frozen=True)
+class Setting:
+    data: Path
+    scratch: Path
+    scale: float
+    repeats: int
+
+    def rows(self, count):
+        return max(1, int(count * self.scale))
+
+    def made(self, name, make):
+        """The path of an input, which `make` writes the first time."""
+        path = self.data / name
+        if not path.exists():
+            partial = self.data / f"partial-{name}"
+            make(partial)
+            partial.rename(path)
+        return str(path)
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    contenders: dict[str, Callable[[Path], Any]]
+    """Each is given an empty directory. The first is the one that the ratios are for."""
+    digest: Callable[[Path, Any], Any]
+    """From a contender's directory and return value, what all must agree on."""
+    agree: Callable[[Any, Any], bool] = lambda ours, theirs: ours == theirs
+    note: Callable[[Path], str] = lambda directory: ""
+
+
+def pipeline(*flags):
+    return beam.Pipeline("FnApiRunner", PipelineOptions(list(flags)))
+
+
+def describe_machine():
+    versions = ", ".join(
+        f"{name} {version(name)}" for name in ("apache-beam", "tensorflow", "pyarrow")
+    )
+    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}"
+
+
+def report(name, workload, setting):
+    seconds = {contender: [] for contender in workload.contenders}
+    notes, expected = {}, None
+    # In turns, so that a slow spell of the machine falls on all alike.
+    for turn in range(setting.repeats):
+        for contender, run in workload.contenders.items():
+            directory = setting.scratch / "output"
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            gc.collect()
+            started = time.perf_counter()
+            result = run(directory)
+            seconds[contender].append(time.perf_counter() - started)
+            if turn == 0:
+                digest = workload.digest(directory, result)
+                expected = digest if expected is None else expected
+                if not workload.agree(expected, digest):
+                    raise SystemExit(f"{name}: the output of {contender} differs.")
+                notes[contender] = workload.note(directory)
+    print(f"\n{name}: {workload.title}")
+    ours = min(next(iter(seconds.values())))
+    for contender, times in seconds.items():
+        best = min(times)
+        line = f"  {contender:<34}{best:7.2f} s (worst {max(times):6.2f}) {best / ours:6.2f}x"
+        print(f"{line}  {notes[contender]}".rstrip(), flush=True)

@@ -1,0 +1,155 @@
+"""Records in, JSON lines of predictions out. Every contender loads the model in every run."""
+
+import glob
+import json
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+import tensorflow as tf
+from apache_beam.ml.inference.base import ModelHandler, RunInference
+
+import beam_tfio
+from beam_tfio.model import _load
+from benchmarks import inputs
+from benchmarks.harness import OURS, Workload, pipeline
+
+
+class Handler(ModelHandler):
+    """Beam's own TensorFlow handlers cannot call a signature, so its users write one like this."""
+
+    def __init__(self, path, feed):
+        super().__init__()
+        self._path, self._feed = path, feed
+
+    def load_model(self):
+        return tf.saved_model.load(self._path)
+
+    def run_inference(self, batch, model, inference_args=None):
+        return rows_of(model.signatures["serving_default"](**self._feed(batch)))
+
+    def batch_elements_kwargs(self):
+        return {"min_batch_size": 1024, "max_batch_size": 8192}
+
+
+def rows_of(outputs):
+    columns = zip(outputs["id"].numpy().tolist(), outputs["scores"].numpy().tolist(), strict=True)
+    return [{"id": id, "scores": scores} for id, scores in columns]
+
+
+def feed_records(batch):
+    return {"examples": tf.constant(batch)}
+
+
+def parse_row(record):
+    features = tf.train.Example.FromString(record).features.feature
+    return features["id"].int64_list.value[0], list(features["x"].float_list.value)
+
+
+def feed_rows(batch):
+    ids, xs = zip(*batch, strict=True)
+    return {"id": tf.constant(np.array(ids)), "x": tf.constant(np.array(xs, np.float32))}
+
+
+def with_ours(model, data, directory):
+    _load._SLOTS.clear()
+    with pipeline() as p:
+        _ = (
+            p
+            | beam_tfio.ReadFromTFRecord(data)
+            | beam_tfio.Predict(model)
+            | beam_tfio.WriteToTable(directory / "out")
+        )
+
+
+def with_run_inference(model, data, directory, parse=None):
+    with pipeline() as p:
+        instances = p | beam.io.ReadFromTFRecord(f"{data}/*")
+        instances = instances | beam.Map(parse) if parse else instances
+        rows = instances | RunInference(Handler(model, feed_rows if parse else feed_records))
+        _ = rows | beam.Map(json.dumps) | beam.io.WriteToText(f"{directory}/out")
+
+
+def with_tf_data(model, data, directory):
+    loaded = tf.saved_model.load(model)
+    serve = loaded.signatures["serving_default"]
+    records = tf.data.TFRecordDataset(
+        glob.glob(f"{data}/*"), "GZIP", num_parallel_reads=tf.data.AUTOTUNE
+    )
+    with open(directory / "out", "w") as file:
+        for batch in records.batch(4096).prefetch(tf.data.AUTOTUNE):
+            file.writelines(json.dumps(row) + "\n" for row in rows_of(serve(examples=batch)))
+
+
+def bare_model(model, records, batch_size):
+    """The floor: the records are in memory already, and nothing is written."""
+    loaded = tf.saved_model.load(model)
+    serve = loaded.signatures["serving_default"]
+    return [serve(examples=batch) for batch in tf.split(records, _sizes(len(records), batch_size))]
+
+
+def _sizes(count, batch_size):
+    return [min(batch_size, count - start) for start in range(0, count, batch_size)]
+
+
+def in_memory(data, compression):
+    return tf.constant(
+        list(tf.data.TFRecordDataset(glob.glob(f"{data}/*"), compression).as_numpy_iterator())
+    )
+
+
+def scores_by_id(directory, outputs):
+    if outputs is not None:
+        ids, scores = (
+            np.concatenate([batch[name] for batch in outputs]) for name in ("id", "scores")
+        )
+    else:
+        table = pa.concat_tables(pyarrow.json.read_json(path) for path in directory.glob("out*"))
+        ids, scores = table["id"].to_numpy(), table["scores"].combine_chunks().flatten().to_numpy()
+    return np.column_stack([ids, scores.reshape(len(ids), -1)])[np.argsort(ids)]
+
+
+def close(ours, theirs):
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-5)
+
+
+def predict(setting):
+    model, data = inputs.parsing_model(setting), inputs.small_examples(setting)
+    records = in_memory(data, "GZIP")
+    contenders = {
+        OURS: lambda out: with_ours(model, data, out),
+        "Beam with RunInference": lambda out: with_run_inference(model, data, out),
+        "tf.data script": lambda out: with_tf_data(model, data, out),
+        "bare model, no I/O": lambda out: bare_model(model, records, 8192),
+    }
+    title = f"{len(records):,} gzip Examples, a two-layer model that parses them"
+    return Workload(title, contenders, scores_by_id, close)
+
+
+def predict_named(setting):
+    model, data = inputs.named_model(setting), inputs.small_examples(setting)
+    contenders = {
+        OURS: lambda out: with_ours(model, data, out),
+        "RunInference, parsing each row": lambda out: with_run_inference(
+            model, data, out, parse_row
+        ),
+    }
+    title = f"{setting.rows(1_000_000):,} gzip Examples, a model with named numeric inputs"
+    return Workload(title, contenders, scores_by_id, close)
+
+
+def predict_images(setting):
+    model, data = inputs.image_model(setting), inputs.images(setting)
+    records = in_memory(data, "")
+    contenders = {
+        OURS: lambda out: with_ours(model, data, out),
+        "bare model, batches of 32": lambda out: bare_model(model, records, 32),
+        "bare model, batches of 128": lambda out: bare_model(model, records, 128),
+    }
+    return Workload(
+        f"{len(records):,} JPEGs, a convolutional model", contenders, scores_by_id, close
+    )
+
+
+WORKLOADS = {"predict": predict, "predict-named": predict_named, "predict-images": predict_images}

@@ -1,0 +1,132 @@
+"""The column-wise encoder and decoder against protobuf's own."""
+
+import contextlib
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tensorflow.core.example import example_pb2
+
+import beam_tfio as tfio
+from beam_tfio.examples._columns import to_python
+from beam_tfio.examples._decode import decode_as_arrays, decode_examples, decode_one_by_one
+from beam_tfio.examples._encode import encode_examples
+from beam_tfio.examples._wire import IrregularError
+from tests.support.oracles import example, fill_feature, flipped, sequence_example
+
+VALUES = {
+    "int64": st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300),
+    "float": st.floats(width=32, allow_nan=False),
+    "bytes": st.binary(max_size=5) | st.binary(min_size=120, max_size=135),
+}
+TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
+
+
+@st.composite
+def tables(draw, sequences=False):
+    """The row count, and for each column its kind, whether it is a feature list, and its values."""
+    length = draw(st.integers(1, 6))
+    columns = {}
+    for name in draw(st.sets(st.text(max_size=4) | st.just("n" * 130), max_size=4)):
+        kind, is_sequence = draw(st.sampled_from(sorted(VALUES))), sequences and draw(st.booleans())
+        cell = st.none() | st.lists(VALUES[kind], max_size=4)
+        cell = st.none() | st.lists(cell, max_size=3) if is_sequence else cell
+        columns[name] = kind, is_sequence, draw(st.lists(cell, min_size=length, max_size=length))
+    return length, columns
+
+
+def messages_of(length, columns):
+    messages = [example_pb2.SequenceExample() for _ in range(length)]
+    for row, message in enumerate(messages):
+        message.context.SetInParent()
+        for name, (kind, is_sequence, cells) in columns.items():
+            if is_sequence:
+                message.feature_lists.SetInParent()
+            if cells[row] is not None and is_sequence:
+                steps = message.feature_lists.feature_list[name]
+                for step in cells[row]:
+                    fill_feature(steps.feature.add(), step, kind)
+            elif cells[row] is not None:
+                fill_feature(message.context.feature[name], cells[row], kind)
+    return messages
+
+
+def binary(payloads):
+    return pa.array(payloads, pa.large_binary())
+
+
+def as_python(columns):
+    return {name: to_python(column) for name, column in columns.items()}
+
+
+@settings(max_examples=300)
+@given(tables(sequences=True))
+def test_the_encoder_equals_protobuf_and_decoding_inverts_it(table):
+    length, columns = table
+    arrays = {
+        name: pa.array(cells, pa.list_(pa.list_(TYPES[kind]) if is_sequence else TYPES[kind]))
+        for name, (kind, is_sequence, cells) in columns.items()
+    }
+    encoded = encode_examples(arrays, length)
+    expected = messages_of(length, columns)
+    assert [example_pb2.SequenceExample.FromString(p) for p in encoded.to_pylist()] == expected
+    assert [len(p) for p in encoded.to_pylist()] == [message.ByteSize() for message in expected]
+    present = {name: cells for name, (_, _, cells) in columns.items() if cells != [None] * length}
+    assert as_python(decode_examples(encoded)) == present
+
+
+@settings(max_examples=300)
+@given(tables(), st.integers(0, 2))
+def test_the_array_decoder_equals_protobuf(table, skipped):
+    payloads = binary(
+        [b"\x0a\x00"] * skipped + [m.SerializeToString() for m in messages_of(*table)]
+    )[skipped:]
+    assert decode_as_arrays(payloads, None) == decode_one_by_one(payloads, None)
+
+
+def test_on_damaged_messages_the_array_decoder_agrees_with_protobuf_or_steps_aside():
+    original = example(a=[1, 300, -1], b=[1.5, 2.5], c=[b"x", b"yz"], d=None, e=[])
+    damaged = [
+        flipped(original, i, bits) for i in range(len(original)) for bits in (1, 2, 8, 0x10, 0x80)
+    ]
+    agreed = 0
+    for payload in damaged + [original[:cut] for cut in range(len(original))]:
+        with contextlib.suppress(IrregularError):
+            payloads = binary([original, payload, original])
+            assert repr(as_python(decode_as_arrays(payloads, None))) == repr(
+                as_python(decode_one_by_one(payloads, None))
+            )
+            agreed += 1
+    assert agreed > 50
+
+
+def test_unusual_but_valid_encodings():
+    unpacked = b"\x0a\x0d\x0a\x0b\x0a\x01a\x12\x06\x1a\x04\x08\x01\x08\x02"
+    merged = example(a=[7]) + example(a=[8], b=[9])
+    assert example_pb2.Example.FromString(unpacked).features.feature["a"].int64_list.value == [1, 2]
+    columns = decode_examples(binary([unpacked, merged, b"", example(a=[1.5])] * 5))
+    assert as_python(columns) == {
+        "a": [[1, 2], [8], None, [1.5]] * 5,
+        "b": [None, [9], None, None] * 5,
+    }
+
+
+def test_feature_lists_are_never_dropped():
+    payloads = binary(
+        [example(id=1)] * 20 + [sequence_example({"id": 2}, steps=[[1.0], [2.0, 3.0]])]
+    )
+    assert to_python(decode_examples(payloads)["steps"])[-2:] == [None, [[1.0], [2.0, 3.0]]]
+
+
+def test_another_message_that_parses_as_an_example_is_recognised(corpus):
+    (statistics,) = tfio.read_records(corpus / "records" / "tfx-stats-no-extension")
+    with pytest.raises(tfio.DataError, match="not an Example"):
+        decode_examples(binary([statistics] * 20))
+
+
+def test_the_corpus_decodes_the_same_both_ways(corpus, corpus_manifest):
+    for records in corpus_manifest["records"]:
+        if records["message_kind"] == "tf.Example":
+            payloads = binary(list(tfio.read_records(corpus / records["path"])))
+            assert decode_as_arrays(payloads, None) == decode_one_by_one(payloads, None)
