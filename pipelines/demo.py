@@ -31,7 +31,7 @@ def write_shards(directory: Path) -> None:
         parts = (
             pipeline
             | beam.Create(rows)
-            | beam.Partition(lambda row, _: row["id"] % HELD_OUT_EVERY == 0, 2)
+            | beam.Partition(lambda row, _: int(row["id"] % HELD_OUT_EVERY == 0), 2)
         )
         for name, part in zip(("train", "eval"), parts, strict=True):
             _ = (

@@ -4,9 +4,14 @@ import argparse
 from typing import Any
 
 from beam_tfio.cli import _values
-
-_PATTERN_HELP = "a file, directory, glob or name@N, on any fsspec filesystem"
-_CODECS = ("none", "gzip", "zlib", "zstd", "bzip2", "xz")
+from beam_tfio.cli._shared_arguments import (
+    PATTERN_HELP,
+    add_command,
+    add_job,
+    add_model_loading,
+    add_reading,
+    add_storage_option,
+)
 
 
 class _Version(argparse.Action):
@@ -32,118 +37,8 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _command(
-    commands: Any,
-    name: str,
-    handler: str,
-    summary: str,
-    example: str,
-    *,
-    runs_pipeline: bool = False,
-) -> argparse.ArgumentParser:
-    note = "Any Beam pipeline option, such as --runner, is passed on.\n\n" if runs_pipeline else ""
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name,
-        help=summary,
-        description=summary[0].upper() + summary[1:] + ".",
-        epilog=f"{note}example:\n  beam-tfio {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.set_defaults(handler=handler, runs_pipeline=runs_pipeline)
-    _add_storage_option(parser, "", "an fsspec option, such as anon=true or s3.endpoint_url=URL")
-    parser.add_argument("--verbose", action="store_true", help="show Beam's and TensorFlow's logs")
-    return parser
-
-
-def _add_storage_option(parser: Any, role: str, description: str) -> None:
-    parser.add_argument(
-        f"--{role}storage-option",
-        action="append",
-        default=[],
-        type=_values.pair,
-        metavar="K=V",
-        help=description,
-    )
-
-
-def _add_reading(parser: Any, *, can_skip: bool = True) -> None:
-    if can_skip:
-        parser.add_argument(
-            "--on-corrupt",
-            choices=("fail", "skip"),
-            default="fail",
-            help="skip logs and counts damaged records, and reads on (default: fail)",
-        )
-        parser.add_argument(
-            "--max-corrupt",
-            type=_values.count,
-            default=100,
-            metavar="N",
-            help="with skip, the most damaged places in one file (default: 100)",
-        )
-    parser.add_argument(
-        "--max-record-bytes",
-        type=_values.size,
-        default=1 << 30,
-        metavar="SIZE",
-        help="refuse longer records (default: 1GiB)",
-    )
-
-
-def _add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_codec: str) -> Any:
-    """The arguments that jobs share. Returns the group for the output's."""
-    reading = parser.add_argument_group("input")
-    reading.add_argument(
-        "--input", required=True, nargs="+", action="extend", metavar="PATTERN", help=_PATTERN_HELP
-    )
-    _add_reading(reading)
-    _add_storage_option(reading, "input-", "an fsspec option for the input alone")
-
-    writing = parser.add_argument_group("output")
-    writing.add_argument(
-        "--output", required=True, metavar="PREFIX", help="writes PREFIX-00000-of-0000N.ext"
-    )
-    writing.add_argument(
-        "--format", choices=formats, default=formats[0], help=f"default: {formats[0]}"
-    )
-    writing.add_argument(
-        "--compression", choices=_CODECS, type=str.lower, help=f"default: {default_codec}"
-    )
-    writing.add_argument("--overwrite", action="store_true", help="replace earlier output")
-    writing.add_argument(
-        "--max-errors",
-        type=_values.count,
-        default=0,
-        metavar="N",
-        help="set up to N bad rows aside, in PREFIX.failures-* (default: 0)",
-    )
-    writing.add_argument(
-        "--raw-csv", action="store_true", help="do not guard text that a spreadsheet would run"
-    )
-    _add_storage_option(writing, "output-", "an fsspec option for the output alone")
-    parser.add_argument(
-        "--workers", type=_values.positive, metavar="N", help="worker processes (default: 1)"
-    )
-    return writing
-
-
-def _add_model_loading(parser: Any) -> None:
-    parser.add_argument(
-        "--imports",
-        default="",
-        metavar="a,b",
-        help="modules or .so files with the model's ops or classes",
-    )
-    parser.add_argument(
-        "--allow-code",
-        action="store_true",
-        help="let a Keras file run the Python code stored in it",
-    )
-
-
 def _add_predict(commands: Any) -> None:
-    parser = _command(
+    parser = add_command(
         commands,
         "predict",
         "_predict:predict",
@@ -182,10 +77,10 @@ def _add_predict(commands: Any) -> None:
     model.add_argument(
         "--threads", type=_values.positive, metavar="N", help="TensorFlow's threads in each worker"
     )
-    _add_model_loading(model)
-    _add_storage_option(model, "model-", "an fsspec option for the model alone")
+    add_model_loading(model)
+    add_storage_option(model, "model-", "an fsspec option for the model alone")
 
-    writing = _add_job(
+    writing = add_job(
         parser, ("jsonl", "csv", "tsv", "parquet", "tfrecord", "prediction-log"), "none"
     )
     writing.add_argument(
@@ -209,14 +104,14 @@ def _add_predict(commands: Any) -> None:
 
 
 def _add_record_tools(commands: Any) -> None:
-    inspect = _command(
+    inspect = add_command(
         commands,
         "inspect",
         "_inspect:inspect",
         "describe records or a model",
         "inspect 'data/train-*'",
     )
-    inspect.add_argument("patterns", nargs="+", metavar="URL", help=f"a model; or {_PATTERN_HELP}")
+    inspect.add_argument("patterns", nargs="+", metavar="URL", help=f"a model; or {PATTERN_HELP}")
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.add_argument(
         "--sample",
@@ -228,20 +123,20 @@ def _add_record_tools(commands: Any) -> None:
     inspect.add_argument(
         "--no-count", action="store_true", help="do not read all files to count records"
     )
-    _add_reading(inspect)
-    _add_model_loading(inspect)
+    add_reading(inspect)
+    add_model_loading(inspect)
 
-    cat = _command(
+    cat = add_command(
         commands, "cat", "_cat:cat", "print records as JSON lines", "cat 'data/train-*' -n 3"
     )
-    cat.add_argument("patterns", nargs="+", metavar="PATTERN", help=_PATTERN_HELP)
+    cat.add_argument("patterns", nargs="+", metavar="PATTERN", help=PATTERN_HELP)
     cat.add_argument("-n", type=_values.count, metavar="N", help="stop after N records")
-    _add_reading(cat)
+    add_reading(cat)
 
     for name, summary in (
         ("verify", "check every checksum, and the manifest"),
         ("index", "write a manifest for shards made elsewhere"),
     ):
-        parser = _command(commands, name, f"_verify:{name}", summary, f"{name} 'data/train-*'")
-        parser.add_argument("patterns", nargs="+", metavar="PATTERN", help=_PATTERN_HELP)
-        _add_reading(parser, can_skip=False)
+        parser = add_command(commands, name, f"_verify:{name}", summary, f"{name} 'data/train-*'")
+        parser.add_argument("patterns", nargs="+", metavar="PATTERN", help=PATTERN_HELP)
+        add_reading(parser, can_skip=False)

@@ -1,5 +1,6 @@
 """The two ways to run a SavedModel. Neither changes the process's eager mode."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,11 @@ from beam_tfio.model._signature import Signature, TensorSpec
 from beam_tfio.model._tensorflow import Tensors, configure_eager_runtime, tensorflow
 
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def _is_not_about_our_loader(record: logging.LogRecord) -> bool:
+    """TensorFlow tells the user to replace a call that is ours."""
+    return __file__ not in record.getMessage()
 
 
 class SessionRunner:
@@ -30,6 +36,7 @@ class SessionRunner:
             if kind is Kind.BUNDLE:
                 meta_graph = self._restore_bundle(path)
             else:
+                tf.get_logger().addFilter(_is_not_about_our_loader)
                 meta_graph = tf.compat.v1.saved_model.load(
                     self._session, tags, path, clear_devices=True
                 )

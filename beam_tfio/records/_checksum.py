@@ -48,15 +48,17 @@ def unmask(masked: Checksums) -> Checksums:
     return (rotated >> np.uint32(17) | rotated << np.uint32(15)).astype(np.uint32, copy=False)
 
 
-def masked_crc(data: bytes) -> int:
-    return int(mask(np.array([crc32c(data)], np.uint32))[0])
+def masked_crc(data: bytes | NDArray[np.uint8]) -> int:
+    crc = crc32c(data)
+    return ((crc >> 15 | crc << 17) + int(_MASK_DELTA)) & ALL_ONES
 
 
 def length_checksums(lengths: Indices) -> Checksums:
     """The masked checksum of each length's eight bytes."""
     words = np.ascontiguousarray(lengths, "<i8").view("<u2").reshape(-1, 4)
     crcs = np.full(len(lengths), crc32c(bytes(8)), np.uint32)
-    for position, table in enumerate(_length_tables()):
+    used = -(-int(lengths.max(initial=0)).bit_length() // 16)
+    for position, table in enumerate(_length_tables()[:used]):
         crcs ^= table[words[:, position]]
     return mask(crcs)
 

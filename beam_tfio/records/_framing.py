@@ -3,6 +3,7 @@
 A record is: length (8 bytes), checksum of the length (4), payload, checksum of the payload (4).
 """
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,9 @@ HEADER = struct.Struct("<QI")
 
 # One record's footer and the next one's header lie side by side.
 _SEAM = np.dtype([("payload_crc", "<u4"), ("length", "<u8"), ("length_crc", "<u4")])
+_LENGTH = struct.Struct("<Q")
+_FOOTER = struct.Struct("<I")
+_FEW_RECORDS = 16
 _RESTART = rewind(ALL_ONES, 4)
 _LARGE_RECORD_BYTES = 4096
 
@@ -51,21 +55,19 @@ def starts_with_header(data: bytes, position: int = 0) -> bool:
 
 def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
     """The bounds of the whole records from `position` on, up to the first that fails a check."""
-    bounds = _walk(data, position)
-    if len(bounds) == 1:
-        return bounds
-    lengths = np.diff(bounds) - FRAMING_BYTES
-    sound = _words(data, "<u4")[bounds[:-1] + 8] == length_checksums(lengths)
-    bounds = bounds[: _leading(sound & (lengths <= max_record_bytes)) + 1]
-    small = bounds[-1] - bounds[0] < (len(bounds) - 1) * _LARGE_RECORD_BYTES
-    if small and _all_payloads_sound(data, bounds):
-        return bounds
-    return bounds[: _leading(_each_payload_sound(data, bounds)) + 1]
+    walked = _walk(data, position)
+    count = len(walked) - 1
+    # Arrays pay off only for many small records.
+    if count >= _FEW_RECORDS and walked[-1] - position < count * _LARGE_RECORD_BYTES:
+        bounds = np.array(walked, np.int64)
+        if _all_headers_sound(data, bounds, max_record_bytes) and _all_payloads_sound(data, bounds):
+            return bounds
+    return np.array(walked[: _count_sound(data, walked, max_record_bytes) + 1], np.int64)
 
 
-def _walk(data: bytes, position: int) -> Indices:
+def _walk(data: bytes, position: int) -> list[int]:
     """Follows the lengths, unchecked, as far as they stay inside `data`."""
-    length_at = struct.Struct("<Q").unpack_from
+    length_at = _LENGTH.unpack_from
     size = len(data)
     last_start = size - FRAMING_BYTES
     bounds = [position]
@@ -75,7 +77,7 @@ def _walk(data: bytes, position: int) -> Indices:
         append(position)
     if position > size:
         bounds.pop()
-    return np.array(bounds, np.int64)
+    return bounds
 
 
 def _words(data: Any, dtype: str) -> NDArray[Any]:
@@ -83,17 +85,23 @@ def _words(data: Any, dtype: str) -> NDArray[Any]:
     return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
 
 
-def _leading(flags: NDArray[np.bool_]) -> int:
-    return len(flags) if flags.all() else int(flags.argmin())
-
-
-def _each_payload_sound(data: bytes, bounds: Indices) -> NDArray[np.bool_]:
+def _count_sound(data: bytes, bounds: list[int], max_record_bytes: int) -> int:
     view = np.frombuffer(data, np.uint8)
-    ends = bounds[1:] - FOOTER_BYTES
-    spans = map(slice, (bounds[:-1] + HEADER_BYTES).tolist(), ends.tolist())
-    crcs = np.fromiter(map(crc32c, map(view.__getitem__, spans)), np.uint32, len(ends))
-    sound: NDArray[np.bool_] = mask(crcs) == _words(data, "<u4")[ends]
-    return sound
+    for index, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        end = stop - FOOTER_BYTES
+        if (
+            stop - start - FRAMING_BYTES > max_record_bytes
+            or not starts_with_header(data, start)
+            or _FOOTER.unpack_from(data, end)[0] != masked_crc(view[start + HEADER_BYTES : end])
+        ):
+            return index
+    return len(bounds) - 1
+
+
+def _all_headers_sound(data: bytes, bounds: Indices, max_record_bytes: int) -> bool:
+    lengths = np.diff(bounds) - FRAMING_BYTES
+    stated = _words(data, "<u4")[bounds[:-1] + 8]
+    return bool(lengths.max() <= max_record_bytes and (stated == length_checksums(lengths)).all())
 
 
 def _all_payloads_sound(data: bytes, bounds: Indices) -> bool:

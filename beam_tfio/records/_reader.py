@@ -87,11 +87,15 @@ def _read_unindexed(
             return
         for item in _decode(decoder, pieces):
             if isinstance(item, RecordBlock):
-                offsets = item.sources().offsets
-                if offsets[-1] < span.start:
+                head, tail = item.origin, item.origin_of(len(item) - 1)
+                assert head is not None and tail is not None
+                if tail.offset < span.start:
                     continue
-                stop = stop_after(item.origin_of(len(item) - 1) or decoder.origin)
-                first, last = np.searchsorted(offsets, [span.start, stop]).tolist()
+                stop = stop_after(tail)
+                if span.start <= head.offset and tail.offset < stop:
+                    yield item
+                    continue
+                first, last = np.searchsorted(item.sources().offsets, [span.start, stop]).tolist()
                 if first < last:
                     yield item.slice(first, last)
                 if last < len(item):

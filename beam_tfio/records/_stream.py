@@ -13,7 +13,7 @@ from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import AUTO, PLAIN, fast_zlib, recognise
 from beam_tfio.storage._decompress import StreamError, decompress, decompress_segment
 from beam_tfio.storage._listing import Entry
-from beam_tfio.storage._reading import in_blocks, prefetched, read_chunks
+from beam_tfio.storage._reading import in_blocks, prefetched, read_chunks, read_in_blocks
 
 
 class SegmentEnd(NamedTuple):
@@ -49,21 +49,22 @@ def check_codec(file: InputFile, found: str, wanted: str) -> None:
 
 def whole_stream(entry: Entry, start: int = 0) -> tuple[str, Pieces]:
     """The codec and content of a file with no manifest. Only a plain file has a `start`."""
-    blocks = in_blocks(read_chunks(entry, start))
+    blocks = read_in_blocks(entry, start)
     head = b""
     while len(head) < HEADER_BYTES and (more := next(blocks, b"")):
         head += more
     codec = PLAIN if start else codec_of(head)
 
     def pieces() -> Pieces:
+        stored = itertools.chain([head], blocks)
         try:
-            yield from in_blocks(decompress(itertools.chain([head], blocks), codec))
+            yield from stored if codec == PLAIN else in_blocks(decompress(stored, codec))
         except StreamError as error:
             yield SegmentEnd(error)
         else:
             yield SegmentEnd()
 
-    return codec, _ahead(pieces(), entry, codec)
+    return codec, _ahead(pieces(), entry)
 
 
 def segment_stream(file: InputFile, indices: range) -> Pieces:
@@ -89,11 +90,11 @@ def segment_stream(file: InputFile, indices: range) -> Pieces:
                 pass
             yield SegmentEnd(error, stored.crc32)
 
-    return _ahead(pieces(), file.entry, shard.codec)
+    return _ahead(pieces(), file.entry)
 
 
-def _ahead(pieces: Pieces, entry: Entry, codec: str) -> Pieces:
-    worth_a_thread = codec != PLAIN and (entry.size is None or entry.size > BLOCK_BYTES)
+def _ahead(pieces: Pieces, entry: Entry) -> Pieces:
+    worth_a_thread = entry.size is None or entry.size > BLOCK_BYTES
     return prefetched(pieces) if worth_a_thread else pieces
 
 

@@ -14,6 +14,8 @@ from beam_tfio.storage._retry import Attempts
 
 T = TypeVar("T")
 
+# Stored bytes come in bigger pieces than inflated ones: large plain records gain from it.
+_STORED_BLOCKS = 2
 _REQUEST_BYTES = 8 << 20
 _READAHEAD_BYTES = 256 << 10
 _MAX_TRANSCODED_BYTES = 256 << 20
@@ -27,6 +29,10 @@ def read_chunks(
     if not file.location.is_local and (stop or file.size or 0) - start > _REQUEST_BYTES:
         return prefetched(chunks)
     return chunks
+
+
+def read_in_blocks(file: Entry, start: int = 0) -> Iterator[bytes]:
+    return in_blocks(read_chunks(file, start), _STORED_BLOCKS * BLOCK_BYTES)
 
 
 def read_all(file: Entry) -> bytes:
@@ -107,7 +113,7 @@ def _differs(now: object, then: object) -> bool:
 
 def _read_with_retries(file: Entry, start: int, stop: int | None) -> Generator[bytes, None, None]:
     attempts = Attempts("read", file.location)
-    size = BLOCK_BYTES if file.location.is_local else _REQUEST_BYTES
+    size = _STORED_BLOCKS * BLOCK_BYTES if file.location.is_local else _REQUEST_BYTES
     promised = 0 if file.transcoded else stop or file.size or 0
     position = start
     while True:

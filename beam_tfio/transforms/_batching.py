@@ -71,6 +71,7 @@ def unpack(blocks: Any, element_type: Any) -> Any:
 
 def _teach_bundle_based_runner() -> None:
     """DirectRunner falls back on it for some streaming jobs, and it lacks the method for batches."""
+    from apache_beam.runners.direct.bundle_factory import _Bundle
     from apache_beam.runners.direct.transform_evaluator import _TaggedReceivers
 
     def receive_batch(receiver: Any, batch: Any) -> None:
@@ -79,7 +80,7 @@ def _teach_bundle_based_runner() -> None:
         for element in batch.as_windowed_values(iter):
             receiver.receive(element)
 
-    for receiver_class in (_TaggedReceivers.NullReceiver, _TaggedReceivers._InMemoryReceiver):
+    for receiver_class in (_Bundle, _TaggedReceivers.NullReceiver):
         if "receive_batch" not in vars(receiver_class):
             receiver_class.receive_batch = receive_batch  # type: ignore[method-assign,assignment]
 

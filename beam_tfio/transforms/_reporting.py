@@ -1,5 +1,6 @@
 """Counters, lineage and display data."""
 
+import functools
 from typing import Any
 
 from apache_beam.metrics.metric import Lineage, Metrics
@@ -12,7 +13,7 @@ _LINEAGE_SYSTEMS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
 
 
 def count(name: str, amount: int = 1) -> None:
-    Metrics.counter(NAMESPACE, name).inc(amount)
+    _counter(name).inc(amount)
 
 
 def observe(name: str, value: float) -> None:
@@ -44,6 +45,11 @@ def shown(value: Location | ValueProvider) -> str:
         if isinstance(value, Location)
         else f"<{getattr(value, 'option_name', 'runtime value')}>"
     )
+
+
+@functools.cache
+def _counter(name: str) -> Any:
+    return Metrics.counter(NAMESPACE, name)
 
 
 def _report(lineage: Any, location: Location) -> None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from beam_tfio.records._block import Origin, RecordBlock
 from beam_tfio.records._checksum import length_checksums, length_from_checksum
 from beam_tfio.records._decoder import Decoder, Fault
-from beam_tfio.records._framing import frame
+from beam_tfio.records._framing import frame, sound_records
 from tests.support.oracles import flipped, framed, header, numbered
 
 record_lists = st.lists(
@@ -57,6 +57,23 @@ def test_any_flipped_byte_costs_exactly_its_own_record(step, bits):
         assert damage.bytes_lost == len(framed([records[owner]]))
 
 
+def test_any_flipped_byte_is_found_among_many_small_records():
+    records = [b"%d" % (7**index) for index in range(20)]
+    owners = [index for index, record in enumerate(records) for _ in framed([record])]
+    for position, owner in enumerate(owners):
+        assert (
+            decode(flipped(framed(records), position), recover=True)[0]
+            == records[:owner] + records[owner + 1 :]
+        )
+
+
+def test_sound_small_records_pass_the_single_checksum(monkeypatch):
+    monkeypatch.setattr(
+        "beam_tfio.records._framing._count_sound", lambda *_: pytest.fail("slow path")
+    )
+    assert len(sound_records(framed([b"", *numbered(50)]), 0, 100)) == 52
+
+
 def test_a_header_that_is_wholly_lost_never_lets_inner_records_out():
     data = bytearray(framed([b"first", framed(numbered(5)), b"last"]))
     data[21:33] = bytes(range(100, 112))
@@ -74,8 +91,12 @@ def test_damage_that_repeats_in_many_records_does_not_cancel_out():
 
 
 def test_swapped_payloads_are_noticed():
-    data = framed([b"aaaa", b"bbbb"]).replace(b"aaaa", b"xxxx").replace(b"bbbb", b"aaaa")
-    assert decode(data.replace(b"xxxx", b"bbbb"))[0] == []
+    data = (
+        framed([b"aaaa", b"bbbb", *numbered(20)])
+        .replace(b"aaaa", b"xxxx")
+        .replace(b"bbbb", b"aaaa")
+    )
+    assert decode(data.replace(b"xxxx", b"bbbb"))[0] == numbered(20)
 
 
 @pytest.mark.parametrize("step", [None, 1])

@@ -102,5 +102,9 @@ def test_what_would_lose_data_is_refused(tmp_path, options, message):
 
 def test_reading_files_as_their_names_stream_in(tmp_path):
     urls = [write(tmp_path / codec, numbered(300), codec) for codec in ("none", "gzip")]
-    records = stream((urls[0], 1), 10, (urls[1], 11)) | tfio.ReadAllFromTFRecord()
+    records = (
+        stream((urls[0], 1), 10, (urls[1], 11))
+        | beam.WindowInto(FixedWindows(10))
+        | tfio.ReadAllFromTFRecord()
+    )
     assert sorted(collect(records)) == sorted(numbered(300) * 2)

@@ -1,0 +1,119 @@
+"""The arguments that several commands have, so that they are alike in all."""
+
+import argparse
+from typing import Any
+
+from beam_tfio.cli import _values
+
+PATTERN_HELP = "a file, directory, glob or name@N, on any fsspec filesystem"
+_CODECS = ("none", "gzip", "zlib", "zstd", "bzip2", "xz")
+
+
+def add_command(
+    commands: Any,
+    name: str,
+    handler: str,
+    summary: str,
+    example: str,
+    *,
+    runs_pipeline: bool = False,
+) -> argparse.ArgumentParser:
+    note = "Any Beam pipeline option, such as --runner, is passed on.\n\n" if runs_pipeline else ""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog=f"{note}example:\n  beam-tfio {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(handler=handler, runs_pipeline=runs_pipeline)
+    add_storage_option(parser, "", "an fsspec option, such as anon=true or s3.endpoint_url=URL")
+    parser.add_argument("--verbose", action="store_true", help="show Beam's and TensorFlow's logs")
+    return parser
+
+
+def add_storage_option(parser: Any, role: str, description: str) -> None:
+    parser.add_argument(
+        f"--{role}storage-option",
+        action="append",
+        default=[],
+        type=_values.pair,
+        metavar="K=V",
+        help=description,
+    )
+
+
+def add_reading(parser: Any, *, can_skip: bool = True) -> None:
+    if can_skip:
+        parser.add_argument(
+            "--on-corrupt",
+            choices=("fail", "skip"),
+            default="fail",
+            help="skip logs and counts damaged records, and reads on (default: fail)",
+        )
+        parser.add_argument(
+            "--max-corrupt",
+            type=_values.count,
+            default=100,
+            metavar="N",
+            help="with skip, the most damaged places in one file (default: 100)",
+        )
+    parser.add_argument(
+        "--max-record-bytes",
+        type=_values.size,
+        default=1 << 30,
+        metavar="SIZE",
+        help="refuse longer records (default: 1GiB)",
+    )
+
+
+def add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_codec: str) -> Any:
+    """The arguments that jobs share. Returns the group for the output's."""
+    reading = parser.add_argument_group("input")
+    reading.add_argument(
+        "--input", required=True, nargs="+", action="extend", metavar="PATTERN", help=PATTERN_HELP
+    )
+    add_reading(reading)
+    add_storage_option(reading, "input-", "an fsspec option for the input alone")
+
+    writing = parser.add_argument_group("output")
+    writing.add_argument(
+        "--output", required=True, metavar="PREFIX", help="writes PREFIX-00000-of-0000N.ext"
+    )
+    writing.add_argument(
+        "--format", choices=formats, default=formats[0], help=f"default: {formats[0]}"
+    )
+    writing.add_argument(
+        "--compression", choices=_CODECS, type=str.lower, help=f"default: {default_codec}"
+    )
+    writing.add_argument("--overwrite", action="store_true", help="replace earlier output")
+    writing.add_argument(
+        "--max-errors",
+        type=_values.count,
+        default=0,
+        metavar="N",
+        help="set up to N bad rows aside, in PREFIX.failures-* (default: 0)",
+    )
+    writing.add_argument(
+        "--raw-csv", action="store_true", help="do not guard text that a spreadsheet would run"
+    )
+    add_storage_option(writing, "output-", "an fsspec option for the output alone")
+    parser.add_argument(
+        "--workers", type=_values.positive, metavar="N", help="worker processes (default: 1)"
+    )
+    return writing
+
+
+def add_model_loading(parser: Any) -> None:
+    parser.add_argument(
+        "--imports",
+        default="",
+        metavar="a,b",
+        help="modules or .so files with the model's ops or classes",
+    )
+    parser.add_argument(
+        "--allow-code",
+        action="store_true",
+        help="let a Keras file run the Python code stored in it",
+    )
