@@ -23,7 +23,11 @@ if TYPE_CHECKING:
         StorageError,
         TruncatedRecordError,
     )
+    from beam_tfio._protos.event_pb2 import Event
     from beam_tfio._protos.example_pb2 import Example, SequenceExample
+    from beam_tfio.events._event_writer import EventWriter
+    from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Scalar, Tensor, Text
+    from beam_tfio.events._summary import Summary
     from beam_tfio.model._local import local_predict
     from beam_tfio.records._block import Failure, Source
     from beam_tfio.records._reader import read_records
@@ -32,8 +36,15 @@ if TYPE_CHECKING:
     from beam_tfio.transforms._examples import EncodeExamples
     from beam_tfio.transforms._handler import SavedModelHandler
     from beam_tfio.transforms._predict import LocalPredictDoFn, Predict
+    from beam_tfio.transforms._read_events import (
+        ReadAllFromEvents,
+        ReadFromEvents,
+        ReadScalars,
+        ReadSummaries,
+    )
     from beam_tfio.transforms._read_records import ReadAllFromTFRecord, ReadFromTFRecord
     from beam_tfio.transforms._write import WriteToTable, WriteToTFRecord
+    from beam_tfio.transforms._write_events import WriteToEvents
 
 _HOMES = {
     "_errors": [
@@ -51,7 +62,11 @@ _HOMES = {
         "StorageError",
         "TruncatedRecordError",
     ],
+    "_protos.event_pb2": ["Event"],
     "_protos.example_pb2": ["Example", "SequenceExample"],
+    "events._event_writer": ["EventWriter"],
+    "events._rows": ["Audio", "HParams", "Histogram", "Image", "Scalar", "Tensor", "Text"],
+    "events._summary": ["Summary"],
     "model._local": ["local_predict"],
     "records._block": ["Failure", "Source"],
     "records._reader": ["read_records"],
@@ -60,18 +75,31 @@ _HOMES = {
     "transforms._examples": ["EncodeExamples"],
     "transforms._handler": ["SavedModelHandler"],
     "transforms._predict": ["LocalPredictDoFn", "Predict"],
+    "transforms._read_events": [
+        "ReadAllFromEvents",
+        "ReadFromEvents",
+        "ReadScalars",
+        "ReadSummaries",
+    ],
     "transforms._read_records": ["ReadAllFromTFRecord", "ReadFromTFRecord"],
     "transforms._write": ["WriteToTFRecord", "WriteToTable"],
+    "transforms._write_events": ["WriteToEvents"],
 }
 
 __all__ = [
     "AccessDeniedError",
+    "Audio",
     "BeamTfioError",
     "CorruptRecordError",
     "DataError",
     "EncodeExamples",
+    "Event",
+    "EventWriter",
     "Example",
     "Failure",
+    "HParams",
+    "Histogram",
+    "Image",
     "LocalPredictDoFn",
     "ManifestError",
     "MissingExtraError",
@@ -81,14 +109,23 @@ __all__ = [
     "OptionError",
     "OutputExistsError",
     "Predict",
+    "ReadAllFromEvents",
     "ReadAllFromTFRecord",
+    "ReadFromEvents",
     "ReadFromTFRecord",
+    "ReadScalars",
+    "ReadSummaries",
     "RecordWriter",
     "SavedModelHandler",
+    "Scalar",
     "SequenceExample",
     "Source",
     "StorageError",
+    "Summary",
+    "Tensor",
+    "Text",
     "TruncatedRecordError",
+    "WriteToEvents",
     "WriteToTFRecord",
     "WriteToTable",
     "ZlibOptions",

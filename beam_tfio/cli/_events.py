@@ -1,0 +1,102 @@
+"""`beam-tfio events list`, `plot` and `copy`."""
+
+import math
+from argparse import Namespace
+from typing import Any
+
+from beam_tfio._errors import NoMatchError, OptionError, OutputExistsError
+from beam_tfio.cli._reading import patterns, read_options
+from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
+from beam_tfio.cli._values import storage_options
+from beam_tfio.events._copy import copy_events
+from beam_tfio.events._discovery import find_runs
+from beam_tfio.events._event_file import Reading
+from beam_tfio.events._logs import Logs, Series
+from beam_tfio.events._output import EventOutput
+from beam_tfio.events._plot import PlotStyle, plot, render
+from beam_tfio.events._selection import NameFilter, Selection
+from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._listing import stat
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._writing import write_whole
+
+_PICTURE_FORMATS = ("png", "svg", "pdf")
+_RUNS_IN_A_HINT = 8
+
+
+def logs_of(arguments: Namespace) -> Logs:
+    runs = find_runs(patterns(arguments))
+    for name in arguments.runs or ():
+        if not any(map(NameFilter(name, "--run"), (run.name for run in runs))):
+            some = ", ".join(repr(run.name) for run in runs[:_RUNS_IN_A_HINT])
+            raise NoMatchError(f"No run matches {name!r}. The runs include {some}.")
+    wanted = NameFilter(arguments.runs, "--run")
+    return Logs([run for run in runs if wanted(run.name)], Reading(read_options(arguments)))
+
+
+def output_of(arguments: Namespace) -> Location:
+    return Location(arguments.output, storage_options(arguments, "output"))
+
+
+def output_file_of(arguments: Namespace) -> Location:
+    output = output_of(arguments)
+    there = stat(output)
+    if not output.name or (there and there.is_directory):
+        raise OptionError(f"{output} is a directory. Give --output a file name.")
+    if there and not arguments.overwrite:
+        raise already_exists(output)
+    return output
+
+
+def already_exists(output: Location) -> OutputExistsError:
+    return OutputExistsError(f"{output} already exists. Write elsewhere, or pass --overwrite.")
+
+
+def json_safe(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    # A directory's name need not be valid text.
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def list_events(arguments: Namespace) -> None:
+    found = logs_of(arguments).series(arguments.kinds, arguments.tags)
+    if arguments.json:
+        print_json([{k: json_safe(v) for k, v in vars(series).items()} for series in found])
+    elif found:
+        headings = ("run", "tag", "kind", "count", "first step", "last step", "last value")
+        print_table(headings, map(_cells, found), right=(3, 4, 5, 6))
+    else:
+        say("No summaries match." if arguments.kinds or arguments.tags else "No summaries.")
+
+
+def _cells(series: Series) -> list[str]:
+    numbers = [f"{number:,}" for number in (series.count, series.first_step, series.last_step)]
+    value = "" if series.last_value is None else f"{series.last_value:.6g}"
+    return [series.run, series.tag, series.kind, *numbers, value]
+
+
+def plot_events(arguments: Namespace) -> None:
+    style = PlotStyle(arguments.x_axis, arguments.smoothing, arguments.log_y, arguments.title)
+    output = output_file_of(arguments)
+    file_format = output.name.rpartition(".")[2].lower()
+    if file_format not in _PICTURE_FORMATS:
+        raise OptionError(f"--output must end in .png, .svg or .pdf, got {output}.")
+    figure = plot(logs_of(arguments), arguments.tags, style, arguments.restarts)
+    write_whole(output, render(figure, file_format))
+    say(f"Drew {amount(len(figure.axes), 'tag')} in {output}")
+
+
+def copy(arguments: Namespace) -> None:
+    output = EventOutput(output_of(arguments), Compression.parse(arguments.compression))
+    files = copy_events(
+        logs_of(arguments),
+        output,
+        Selection(kinds=arguments.kinds, tags=arguments.tags),
+        every=arguments.every,
+        as_run=arguments.as_run,
+        overwrite=arguments.overwrite,
+    )
+    events = amount(sum(file.records - 1 for file in files), "event")  # Less the version events.
+    size = byte_size(sum(file.size for file in files))
+    say(f"Copied {events} in {amount(len(files), 'run')} to {output.logdir} ({size})")

@@ -1,0 +1,154 @@
+"""The arguments of `beam-tfio events`."""
+
+import argparse
+from typing import Any
+
+from beam_tfio.cli import _values
+from beam_tfio.cli._shared_arguments import add_command, add_reading, add_storage_option
+
+_KINDS = ("scalar", "histogram", "image", "audio", "text", "tensor", "hparams")
+
+
+def add_events(commands: Any) -> None:
+    parser = commands.add_parser(
+        "events",
+        help="list, export, plot or copy TensorBoard logs",
+        description="List, export, plot or copy TensorBoard logs.",
+        epilog="example:\n  beam-tfio events list logs",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    actions = parser.add_subparsers(required=True, metavar="ACTION", title="actions")
+    for add in (_add_list, _add_export, _add_plot, _add_copy):
+        add(actions)
+
+
+def _add_list(actions: Any) -> None:
+    parser = _add_action(
+        actions, "list", "_events:list_events", "show each run's tags, counts and last values", ""
+    )
+    _add_names(parser, "kind", "only these kinds: %(choices)s", choices=_KINDS)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_export(actions: Any) -> None:
+    parser = _add_action(
+        actions,
+        "export",
+        "_events_export:export",
+        "write scalars or hparams as a table, or images or audio as files",
+        " --output scalars.csv",
+    )
+    _add_output(parser, "URL", "a file for a table, a directory for images and audio")
+    parser.add_argument(
+        "--kind",
+        choices=("scalar", "hparams", "image", "audio"),
+        type=_kind,
+        default="scalar",
+        help="default: scalar",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("csv", "tsv", "jsonl", "parquet"),
+        help="default: from the output's extension",
+    )
+    parser.add_argument(
+        "--raw-csv", action="store_true", help="do not guard text that a spreadsheet would run"
+    )
+    _add_restarts(parser)
+
+
+def _add_plot(actions: Any) -> None:
+    parser = _add_action(
+        actions,
+        "plot",
+        "_events:plot_events",
+        "draw scalars: a panel for each tag, a line for each run",
+        " --tag loss --smoothing 0.8 --output loss.png",
+    )
+    _add_output(parser, "FILE", "ends in .png, .svg or .pdf")
+    parser.add_argument(
+        "--x-axis",
+        choices=("step", "time", "relative"),
+        default="step",
+        help="time is UTC; relative is seconds into each run (default: step)",
+    )
+    parser.add_argument(
+        "--smoothing", type=float, default=0.0, metavar="S", help="from 0 to below 1 (default: 0)"
+    )
+    parser.add_argument("--log-y", action="store_true", help="a logarithmic scale for the values")
+    parser.add_argument("--title", metavar="TEXT", help="shown above the panels")
+    _add_restarts(parser)
+
+
+def _add_copy(actions: Any) -> None:
+    parser = _add_action(
+        actions,
+        "copy",
+        "_events:copy",
+        "filter, merge, thin out or compress logs into a new logdir",
+        " --kind scalar --every 10 --output small-logs",
+    )
+    _add_output(parser, "LOGDIR", "gets one file for each run")
+    _add_names(parser, "kind", "only these kinds: %(choices)s", choices=_KINDS)
+    parser.add_argument(
+        "--every",
+        type=_values.positive,
+        default=1,
+        metavar="N",
+        help="keep each tag's first value, every Nth after it, and its last",
+    )
+    parser.add_argument("--as-run", metavar="NAME", help="merge all runs into this one, by step")
+    parser.add_argument(
+        "--compression",
+        choices=("none", "gzip", "zlib", "zstd", "bzip2", "xz"),
+        type=str.lower,
+        default="none",
+        help="for archives: TensorBoard cannot read compressed files (default: none)",
+    )
+
+
+def _add_action(actions: Any, name: str, handler: str, summary: str, example: str) -> Any:
+    parser = add_command(actions, name, handler, summary, f"events {name} logs{example}")
+    parser.add_argument(
+        "patterns",
+        nargs="+",
+        metavar="LOGDIR",
+        help="a logdir, an event file or a pattern, on any fsspec filesystem",
+    )
+    _add_names(parser, "run", "only this run; * and ? are wildcards; may be repeated")
+    _add_names(parser, "tag", "only this tag; * and ? are wildcards; may be repeated")
+    add_reading(parser)
+    return parser
+
+
+def _add_names(parser: Any, name: str, description: str, choices: Any = None) -> None:
+    parser.add_argument(
+        f"--{name}",
+        dest=f"{name}s",
+        action="append",
+        choices=choices,
+        type=_kind if choices else str,
+        metavar=name.upper(),
+        help=description,
+    )
+
+
+def _add_output(parser: Any, metavar: str, description: str) -> None:
+    parser.add_argument("--output", required=True, metavar=metavar, help=description)
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier output")
+    add_storage_option(parser, "output-", "an fsspec option for the output alone")
+
+
+def _add_restarts(parser: Any) -> None:
+    parser.add_argument(
+        "--restarts",
+        choices=("keep", "resolve"),
+        default="keep",
+        help="resolve drops the scalars that a restart superseded (default: keep)",
+    )
+
+
+def _kind(text: str) -> str:
+    """TensorBoard's tabs are named in the plural, so people type that."""
+    return text[:-1] if text.endswith("s") and text[:-1] in _KINDS else text

@@ -1,0 +1,148 @@
+"""Finding the runs under logdirs, and naming them as TensorBoard does."""
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from beam_tfio._errors import NoMatchError
+from beam_tfio.storage._listing import Entry, list_directory, stat, walk
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._retry import side_by_side
+
+ROOT_RUN = "."
+_MAGIC = re.compile(r"[*?]|\[.+\]")
+# A checkpoint's shards, which lie in many logdirs, are named `.data-00000-of-00001`.
+_RECORD_FILE = re.compile(r"(?<!\.data)-\d+-of-\d+|\.tfrecord", re.I)
+_MAX_DIRECTORIES_TO_GUESS = 200
+
+_Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    directory: Location
+    files: tuple[Entry, ...]
+    """In name order, which is the order of writing."""
+
+
+def is_event_file(entry: Entry) -> bool:
+    return not entry.is_directory and "tfevents" in entry.name
+
+
+def find_runs(logdirs: Sequence[Location], *, allow_empty: bool = False) -> list[Run]:
+    """By name. Several logdirs count as parts of the directory that holds them all."""
+    roots: list[_Path] = []
+    directories: dict[_Path, dict[str, Entry]] = {}
+    for logdir, (root, files) in zip(logdirs, side_by_side(_search, logdirs), strict=True):
+        if not files and not allow_empty:
+            raise no_events(logdir)
+        roots.append(_path_of(root))
+        for file in files:
+            directories.setdefault(_path_of(file.location.parent), {})[file.name] = file
+    shared = _shared_depth(roots)
+    runs = []
+    for path, by_name in directories.items():
+        ordered = tuple(by_name[name] for name in sorted(by_name))
+        name = "/".join(path[shared:]) or ROOT_RUN
+        runs.append(Run(name, _without_slash(ordered[0].location.parent), ordered))
+    return sorted(runs, key=lambda run: run.name)
+
+
+def no_events(logdir: Location) -> NoMatchError:
+    return NoMatchError(
+        f"No event files in {logdir}. Give the directory that you would give to TensorBoard: at "
+        "some depth it holds files with 'tfevents' in their names."
+    )
+
+
+def holds_events(locations: Sequence[Location]) -> bool:
+    """A quick guess at whether these are logdirs rather than record files."""
+    return all(map(_looks_like_logdir, locations))
+
+
+def identity(directory: Location) -> object:
+    """Equal for all ways to one directory, through links too."""
+    return os.path.realpath(directory.path) if directory.is_local else _path_of(directory)
+
+
+def _looks_like_logdir(location: Location) -> bool:
+    if location.is_http:
+        return "tfevents" in location.name
+    matched = _expand(location)[1]
+    listings = itertools.chain(
+        [matched],
+        (entries for top in matched if top.is_directory for _, entries in walk(top.location)),
+    )
+    for entries in itertools.islice(listings, _MAX_DIRECTORIES_TO_GUESS):
+        if any(map(is_event_file, entries)):
+            return True
+        if any(not entry.is_directory and _RECORD_FILE.search(entry.name) for entry in entries):
+            return False
+    return False
+
+
+def _search(logdir: Location) -> tuple[Location, list[Entry]]:
+    root, matched = _expand(logdir)
+    # A file that is named outright is read whatever it is called.
+    files = [
+        entry
+        for entry in matched
+        if is_event_file(entry) or (not entry.is_directory and entry.location is logdir)
+    ]
+    for top in matched:
+        if top.is_directory:
+            for _, entries in walk(top.location):
+                files += filter(is_event_file, entries)
+    return root, files
+
+
+def _expand(logdir: Location) -> tuple[Location, list[Entry]]:
+    """The directory that run names start from, and what the logdir or its wildcards name."""
+    if entry := stat(logdir):
+        return logdir if entry.is_directory else logdir.parent, [entry]
+    segments = logdir.text.rstrip("/").split("/")
+    fixed = next((i for i, segment in enumerate(segments) if _MAGIC.search(segment)), None)
+    if fixed is None or logdir.is_http:
+        return logdir, []
+    root = logdir.with_text("".join(segment + "/" for segment in segments[:fixed]))
+    return root, list(_matching(Entry(root, None, is_directory=True), segments[fixed:]))
+
+
+def _matching(entry: Entry, segments: list[str]) -> Iterator[Entry]:
+    if not segments or segments == ["**"]:
+        yield entry
+    elif entry.is_directory and segments[0] == "**":
+        for relative, _ in walk(entry.location):
+            below = entry.location.child(relative) if relative else entry.location
+            yield from _matching(Entry(below, None, is_directory=True), segments[1:])
+    elif entry.is_directory:
+        listing = list_directory(entry.location)
+        exact = [child for child in listing if child.name == segments[0]]
+        for child in exact or listing:
+            if exact or fnmatch.fnmatchcase(child.name, segments[0]):
+                yield from _matching(child, segments[1:])
+
+
+def _path_of(directory: Location) -> _Path:
+    """Its filesystem, then its segments: equal for two spellings of one directory."""
+    if directory.is_local:
+        return ("file", *filter(None, os.path.abspath(directory.path).split(os.sep)))
+    # The shown URL, since these parts can become a run's name. Outer links come first.
+    links = [link for link in reversed(str(directory).split("::")) if not link.isalpha()]
+    return tuple(part for link in links for part in re.split(r"://|/", link) if part)
+
+
+def _shared_depth(paths: list[_Path]) -> int:
+    levels = zip(*paths, strict=False)
+    return len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+
+
+def _without_slash(directory: Location) -> Location:
+    text = directory.text
+    if directory.is_local and not text:
+        return directory.with_text(".")
+    return directory.with_text(text.rstrip("/") or text)

@@ -1,0 +1,80 @@
+"""Reading one event file, which may still be growing."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from google.protobuf.message import DecodeError
+
+from beam_tfio._protos.event_pb2 import Event
+from beam_tfio.records._block import RecordBlock
+from beam_tfio.records._damage import Losses, ReadOptions, describe
+from beam_tfio.records._decoder import Damage, Fault
+from beam_tfio.records._find import InputFile
+from beam_tfio.records._reader import read_blocks
+from beam_tfio.storage._codecs import PLAIN
+from beam_tfio.storage._listing import Entry
+
+_LOG = logging.getLogger("beam_tfio")
+
+
+def _ignore(name: str, amount: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How files are read, and who is told what was met."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    count: Callable[[str, int], None] = _ignore
+
+
+class EventFile(Losses):
+    """A half-written last record is normal in a log, so it is counted and is never an error."""
+
+    def __init__(self, entry: Entry, reading: Reading) -> None:
+        super().__init__(reading.options, self._count_loss)
+        self._entry = entry
+        self._reading = reading
+
+    def blocks(self) -> Iterator[RecordBlock]:
+        self._reading.count("files_read", 1)
+        for block in read_blocks(InputFile(self._entry), self._reading.options, self):
+            self._reading.count("records_read", len(block))
+            self._reading.count("bytes_read", block.nbytes)
+            yield block
+
+    def events(self) -> Iterator[Event]:
+        for block in self.blocks():
+            yield from self.events_in(block)
+
+    def events_in(self, block: RecordBlock) -> Iterator[Event]:
+        for index, payload in enumerate(block):
+            try:
+                event = Event.FromString(payload)
+            except DecodeError:
+                self.reject(block, index, "the record is not an Event")
+            else:
+                yield event
+
+    def reject(self, block: RecordBlock, index: int, reason: str) -> None:
+        """For a record whose checksums are right and whose content is not."""
+        origin = block.origin_of(index)
+        assert origin is not None
+        size = int(block.bounds[index + 1] - block.bounds[index])
+        self.report(Damage(origin, Fault.CORRUPT, reason, size), PLAIN)
+
+    def report(self, damage: Damage, codec: str, bytes_left: int = 0) -> None:
+        if damage.fault is Fault.TRUNCATED:
+            self._reading.count("unfinished_tails", 1)
+            _LOG.warning(
+                "%s. Read the events before it; its writer is still at work, or was stopped.",
+                describe(damage, codec),
+            )
+        else:
+            super().report(damage, codec, bytes_left)
+
+    def _count_loss(self, nbytes: int) -> None:
+        self._reading.count("corrupt_places", 1)
+        self._reading.count("corrupt_bytes", nbytes)

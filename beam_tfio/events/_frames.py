@@ -1,0 +1,74 @@
+"""Scalars and hyperparameters as pandas DataFrames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_tfio._extras import import_extra
+from beam_tfio.events._logs import free_name
+from beam_tfio.events._scalar_block import ScalarBlock
+
+# Nanosecond timestamps reach the year 2262.
+_MAX_SECONDS = 9e9
+
+
+def pandas() -> Any:
+    return import_extra("pandas", extra="plot", purpose="Making a DataFrame")
+
+
+def long_frame(blocks: Sequence[ScalarBlock]) -> Any:
+    pd = pandas()
+    codes: dict[str, int] = {}
+    tag_codes = [
+        np.array([codes.setdefault(tag, len(codes)) for tag in block.tags])[block.codes]
+        for block in blocks
+    ]
+    run_codes = np.repeat(np.arange(len(blocks)), np.fromiter(map(len, blocks), np.int64))
+    columns = {
+        "run": pd.Index([block.run for block in blocks], dtype=str).take(run_codes),
+        "tag": pd.Index(list(codes), dtype=str).take(_joined(tag_codes, np.int64)),
+        "step": _joined([block.steps for block in blocks], np.int64),
+        "wall_time": _joined([block.wall_times for block in blocks], np.float64),
+        "value": _joined([block.values for block in blocks], np.float64),
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def wide_frame(long: Any) -> Any:
+    """A column for each tag. The second visit to a step gets a second row, so no point is lost."""
+    visit = long.groupby(["run", "tag", "step"], sort=False).cumcount()
+    keyed = long.assign(visit=visit)
+    wide = keyed.pivot(index=["run", "step", "visit"], columns="tag", values="value")
+    tags = list(wide.columns)
+    wide.columns = [free_name(tag, ["run", "step", "visit"], tags, "tag/") for tag in tags]
+    return wide.reset_index().drop(columns="visit")
+
+
+def series_frame(points: ScalarBlock) -> Any:
+    columns = {"time": utc_times(points.wall_times), "step": points.steps, "value": points.values}
+    return pandas().DataFrame(columns)
+
+
+def utc_times(seconds: Any) -> Any:
+    """NaT for a wall time that is no date, such as one written in milliseconds."""
+    is_date = np.abs(seconds) < _MAX_SECONDS
+    micros = np.round(np.where(is_date, seconds, 0) * 1e6).astype("datetime64[us]")
+    micros[~is_date] = np.datetime64("NaT")
+    return pandas().DatetimeIndex(micros, tz="UTC")
+
+
+def hparams_frame(columns: dict[str, list[Any]]) -> Any:
+    pd = pandas()
+
+    def typed(values: list[Any]) -> Any:
+        types = {type(value) for value in values if value is not None}
+        if types == {bool}:
+            return pd.Series(values, dtype="boolean" if None in values else bool)
+        return pd.Series(values, dtype=object if len(types) > 1 else None)
+
+    return pd.DataFrame({name: typed(values) for name, values in columns.items()})
+
+
+def _joined(parts: Sequence[Any], dtype: Any) -> Any:
+    return np.concatenate(parts) if parts else np.empty(0, dtype)

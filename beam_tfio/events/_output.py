@@ -1,0 +1,127 @@
+"""Writing whole runs into a logdir: one file for each, through the shared commit."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from beam_tfio._blocks import gather
+from beam_tfio._errors import DataError, OptionError
+from beam_tfio._protos import tensor_pb2
+from beam_tfio._protos.event_pb2 import Event, SummaryValue
+from beam_tfio.events._discovery import ROOT_RUN
+from beam_tfio.events._encode import version_event
+from beam_tfio.events._ordering import in_step_order
+from beam_tfio.events._values import TagMetadata, kind_of, own_metadata, scalar_in, tag_of
+from beam_tfio.records._framing import frame
+from beam_tfio.storage._codecs import EXTENSIONS, Compression
+from beam_tfio.storage._commit import commit, plan
+from beam_tfio.storage._listing import list_directory
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._shard_file import Shard, ShardFile
+from beam_tfio.storage._shard_names import ShardNames
+from beam_tfio.storage._writing import remove
+
+DEFAULT_NAME = "beam-tfio"
+_LEAVES_ITS_PARENT = re.compile(r"^/|(^|[/\\])\.\.([/\\]|$)|\0|://")
+
+
+def checked_run(run: Any) -> str:
+    """One spelling for each directory, so that two names never compete for one file."""
+    if not isinstance(run, str) or _LEAVES_ITS_PARENT.search(run):
+        raise DataError(
+            f"The run {run!r:.200} does not name a directory inside the logdir. Use a relative "
+            "path with no '..', or '.' for the logdir itself."
+        )
+    return "/".join(part for part in run.split("/") if part not in ("", ".")) or ROOT_RUN
+
+
+class EventOutput:
+    def __init__(
+        self, logdir: Location, compression: Compression, name: str = DEFAULT_NAME
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
+            raise OptionError(f"name must be letters, digits, '_' and '-', got {name!r}.")
+        self.logdir = logdir
+        self.compression = compression.for_name("")
+        # No clock in the name, so that a rerun replaces the file. It sorts before other writers'
+        # files, since TensorBoard's Python loader follows only a directory's last.
+        self._stem = f"events.out.tfevents.0000000000.{name}"
+
+    def directory(self, run: str) -> Location:
+        run = checked_run(run)
+        if "::" in run and not self.logdir.is_local:
+            raise DataError(f"The run {run!r} holds '::', which chains URLs. Rename the run.")
+        return self.logdir if run == ROOT_RUN else self.logdir.child(run)
+
+    def write_ordered(self, run: str, events: Iterable[Event]) -> Shard:
+        """Takes events in any order, and leaves them as TensorBoard's loaders need them."""
+        metadata = TagMetadata()
+        return self.write(run, _showable(in_step_order(events, metadata), metadata))
+
+    def write(self, run: str, events: Iterable[Event]) -> Shard:
+        """Writes a temporary file, which no reader takes for a log."""
+        payloads = (e.SerializeToString() for e in events if not e.HasField("file_version"))
+        file = ShardFile(self._names(run).new_temporary(), self.compression)
+        try:
+            file.write(frame([version_event()]))
+            for block in gather(payloads):
+                file.write(frame(block.elements))
+            return file.close()
+        except BaseException:
+            file.abort()
+            raise
+
+    def commit(self, run: str, shard: Shard) -> Location:
+        names = self._names(run)
+        commit(names, plan(names, [shard]))
+        # An earlier write with another compression would double the points.
+        earlier = {self._stem + extension for extension in EXTENSIONS.values()} - {names.pattern}
+        for entry in list_directory(names.directory):
+            if entry.name in earlier:
+                remove(entry.location)
+        return names.directory.child(names.pattern)
+
+    def temporary_directory(self, run: str) -> Location:
+        return self._names(run).temporary_directory
+
+    def _names(self, run: str) -> ShardNames:
+        prefix = self.directory(run).child(self._stem)
+        return ShardNames(prefix, "", EXTENSIONS[self.compression.codec])
+
+
+class FirstValues:
+    """Gives each tag's first value in a file its metadata, if that was on another event."""
+
+    def __init__(self, metadata: TagMetadata) -> None:
+        self._metadata = metadata
+        self._described: set[str] = set()
+
+    def complete(self, value: SummaryValue) -> None:
+        if (tag := tag_of(value)) not in self._described:
+            known = self._metadata.of(value)
+            if known.plugin_data.plugin_name:
+                self._described.add(tag)
+                if own_metadata(value) is None:
+                    value.metadata.MergeFrom(known)
+
+
+def _showable(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Event]:
+    first_values = FirstValues(metadata)
+    for event in events:
+        for value in event.summary.value:
+            first_values.complete(value)
+            if value.HasField("tensor") and kind_of(metadata.of(value)) == "scalar":
+                _make_float32(value.tensor)
+        yield event
+
+
+def _make_float32(tensor: tensor_pb2.Tensor) -> None:
+    """The fast loader silently drops a scalar of any other type or rank."""
+    has_value = tensor.tensor_content or tensor.float_val
+    if tensor.dtype == tensor_pb2.DT_FLOAT and not tensor.tensor_shape.dim and has_value:
+        return
+    if (number := scalar_in(tensor)) is not None:
+        tensor.Clear()
+        tensor.dtype = tensor_pb2.DT_FLOAT
+        tensor.tensor_shape.SetInParent()
+        tensor.float_val.append(number)

@@ -1,0 +1,194 @@
+"""Curves as a figure: a panel for each tag, a line for each run."""
+
+import datetime
+import difflib
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_tfio._errors import DataError, OptionError
+from beam_tfio._extras import import_extra
+from beam_tfio.events._frames import pandas, utc_times
+from beam_tfio.events._logs import Logs
+from beam_tfio.events._scalar_block import ScalarBlock
+from beam_tfio.events._selection import NameFilter, Names, listed
+
+X_LABELS = {"step": "step", "time": "time (UTC)", "relative": "seconds since the run's first point"}
+_MAX_PANELS = 60
+_MAX_LEGEND_ENTRIES = 40
+_FEW_POINTS = 30
+_PANEL_INCHES = (4.6, 3.2)
+_INK, _FAINT, _GRID = "#222222", "#666666", "#e6e6e6"
+_DASHES = ("-", "--", ":", "-.")
+
+Curves = dict[str, dict[str, ScalarBlock]]
+"""By tag, then by run."""
+
+
+@dataclass(frozen=True)
+class PlotStyle:
+    x_axis: str = "step"
+    smoothing: float = 0.0
+    log_y: bool = False
+    title: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.x_axis not in X_LABELS:
+            raise OptionError(f"x_axis must be one of {', '.join(X_LABELS)}, got {self.x_axis!r}.")
+        if not isinstance(self.smoothing, (int, float)) or not 0 <= self.smoothing < 1:
+            raise OptionError(f"smoothing must be from 0 to below 1, got {self.smoothing!r}.")
+
+
+def curves_of(logs: Logs, names: Names, restarts: str) -> Curves:
+    parts: dict[str, dict[str, list[ScalarBlock]]] = {}
+    for block in logs.scalars(names, restarts):
+        for tag, indices in block.by_tag():
+            parts.setdefault(tag, {}).setdefault(block.run, []).append(block.take(indices))
+    return {
+        tag: {run: ScalarBlock.join(blocks) for run, blocks in parts[tag].items()}
+        for tag in sorted(parts)
+    }
+
+
+def plot(logs: Logs, names: Names, style: PlotStyle, restarts: str) -> Any:
+    # Without pyplot: no window opens, and no global state holds on to the figure.
+    figures = import_extra("matplotlib.figure", extra="plot", purpose="Plotting")
+    curves = _in_order_asked(logs, listed(names, "names"), restarts)
+    runs = sorted({run for by_run in curves.values() for run in by_run})
+    starts = dict.fromkeys(runs, math.inf)
+    for by_run in curves.values():
+        for run, points in by_run.items():
+            starts[run] = min(starts[run], points.wall_times.min())
+    pens = {
+        run: {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % len(_DASHES)]}
+        for index, run in enumerate(runs)
+    }
+
+    columns = 2 if len(curves) == 4 else min(len(curves), 3)
+    rows = math.ceil(len(curves) / columns)
+    width, height = np.multiply(_PANEL_INCHES, 1.4 if len(curves) == 1 else 1) * (columns, rows)
+    labels = [_plain(run, 60) for run in runs[:_MAX_LEGEND_ENTRIES]] if runs != ["."] else []
+    entry_inches = 0.7 + 0.075 * max(map(len, labels), default=0)
+    across = max(1, min(len(labels), int(width / entry_inches)))
+    height += 0.24 * math.ceil(len(labels) / across) + (0.35 if style.title else 0)
+
+    figure = figures.Figure(figsize=(width, height), dpi=150, layout="constrained")
+    handles = {}
+    for index, (tag, by_run) in enumerate(curves.items()):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        for run, points in by_run.items():
+            handles[run] = _draw(axes, points, starts[run], style, pens[run])
+        _dress(axes, tag, style)
+    if labels:
+        _add_legend(figure, [handles[run] for run in runs], labels, across)
+    if style.title:
+        figure.suptitle(_plain(style.title, 120), color=_INK, fontsize=13, parse_math=False)
+    figure._repr_png_ = _Png(figure)
+    return figure
+
+
+def render(figure: Any, file_format: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, facecolor="white")
+    return content.getvalue()
+
+
+@dataclass
+class _Png:
+    """Lets a notebook show the figure although pyplot was never imported."""
+
+    figure: Any
+
+    def __call__(self) -> bytes:
+        return render(self.figure, "png")
+
+
+def _in_order_asked(logs: Logs, names: list[str] | None, restarts: str) -> Curves:
+    curves = curves_of(logs, names, restarts)
+    ordered: Curves = curves if names is None else {}
+    for name in names or ():
+        tags = list(filter(NameFilter(name, "names"), curves))
+        if not tags:
+            known = sorted({series.tag for series in logs.series("scalar")})
+            near = difflib.get_close_matches(name, known, 8, 0)
+            hint = f"The nearest are {', '.join(map(repr, near))}." if near else "There are none."
+            raise DataError(f"No scalar tag matches {name!r}. {hint}")
+        ordered |= {tag: curves[tag] for tag in tags}
+    if not ordered:
+        raise DataError(
+            "There are no scalars to plot. `beam-tfio events list` shows what there is."
+        )
+    if len(ordered) > _MAX_PANELS:
+        raise OptionError(
+            f"{len(ordered):,} tags are too many for one figure. Name up to {_MAX_PANELS} (--tag)."
+        )
+    return ordered
+
+
+def _draw(axes: Any, points: ScalarBlock, start: float, style: PlotStyle, pen: Any) -> Any:
+    x: Any = points.steps
+    if style.x_axis == "time":
+        x = utc_times(points.wall_times).tz_localize(None).to_numpy()
+    elif style.x_axis == "relative":
+        x = points.wall_times - start
+    finite = np.isfinite(points.values)
+    y = np.where(finite, points.values, np.nan)
+    if style.smoothing:
+        axes.plot(x, y, alpha=0.2, linewidth=0.8, **pen)
+        # TensorBoard's smoothing: an exponential average, corrected for its start.
+        average = pandas().Series(y).ewm(alpha=1 - style.smoothing, ignore_na=True).mean()
+        y = np.where(finite, average.to_numpy(), np.nan)
+    marker = "o" if len(y) <= _FEW_POINTS else ""
+    (line,) = axes.plot(x, y, linewidth=1.5, marker=marker, markersize=3, zorder=3, **pen)
+    line.set_label(points.run)
+    return line
+
+
+def _dress(axes: Any, tag: str, style: PlotStyle) -> None:
+    from matplotlib import dates, ticker
+
+    title = "\n".join(textwrap.wrap(_plain(tag, 130), 44))
+    axes.set_title(title, loc="left", fontsize=11, color=_INK, weight="bold", parse_math=False)
+    axes.set_xlabel(X_LABELS[style.x_axis], color=_FAINT, fontsize=9)
+    axes.grid(color=_GRID, linewidth=0.7)
+    axes.set_axisbelow(True)
+    axes.tick_params(which="both", colors=_FAINT, labelsize=9, length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(_FAINT)
+    axes.margins(x=0.02)
+    if style.log_y:
+        axes.set_yscale("log", nonpositive="mask")
+    if style.x_axis == "time":
+        locator = dates.AutoDateLocator(tz=datetime.UTC, minticks=3, maxticks=7)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=datetime.UTC))
+    elif style.x_axis == "step":
+        steps = ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        axes.xaxis.set_major_locator(steps)
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+
+
+def _add_legend(figure: Any, handles: Sequence[Any], labels: list[str], across: int) -> None:
+    hidden = len(handles) - len(labels)
+    legend = figure.legend(
+        handles[: len(labels)],
+        ["run"] * len(labels),  # Set below, since matplotlib hides a label that starts with `_`.
+        loc="outside lower center",
+        ncols=across,
+        frameon=False,
+        fontsize=9,
+        title=f"{len(labels)} of {len(handles):,} runs" if hidden else None,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False, color=_INK)
+
+
+def _plain(text: str, limit: int) -> str:
+    """No control characters, which SVG cannot hold. Long names differ most at their ends."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return shown if len(shown) <= limit else f"{shown[: limit // 3]}…{shown[-limit * 2 // 3 :]}"

@@ -1,0 +1,141 @@
+"""The rows of one run. A run is read whole and in order, since early events explain later ones."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from beam_tfio._blocks import Block, Indices, ListBlock
+from beam_tfio._errors import DataError
+from beam_tfio._protos.event_pb2 import Event, SummaryValue
+from beam_tfio.events._discovery import Run
+from beam_tfio.events._event_file import EventFile, Reading
+from beam_tfio.events._rows import KIND_OF_ROW, Row, Scalar
+from beam_tfio.events._scalar_block import ScalarBlock
+from beam_tfio.events._scalar_scan import Scan, Template, confirm, scan
+from beam_tfio.events._selection import Selection
+from beam_tfio.events._values import TagMetadata, kind_of, row_of, tag_of
+from beam_tfio.records._block import RecordBlock
+
+_MAX_REMEMBERED_TEMPLATES = 100_000
+_UNWANTED, _NOT_SCALAR = -1, -2
+_POINT = np.dtype(
+    [("index", "i8"), ("code", "i8"), ("step", "i8"), ("wall_time", "f8"), ("value", "f8")]
+)
+
+
+def read_rows(run: Run, selection: Selection, reading: Reading) -> Iterator[Block]:
+    """Scalars come as ScalarBlocks, the other kinds as lists. Each kind keeps its order."""
+    decoder = _RunDecoder(run.name, selection)
+    for entry in run.files:
+        file = EventFile(entry, reading)
+        for block in file.blocks():
+            yield from filter(len, decoder.decode(block, file))
+
+
+def read_scalars(
+    run: Run, selection: Selection, reading: Reading, restarts: str = "keep"
+) -> Iterator[ScalarBlock]:
+    blocks = (b for b in read_rows(run, selection, reading) if isinstance(b, ScalarBlock))
+    if restarts == "keep":
+        yield from blocks
+    elif whole := list(blocks):
+        yield ScalarBlock.join(whole).without_superseded()
+
+
+class _RunDecoder:
+    def __init__(self, run: str, selection: Selection) -> None:
+        self._run = run
+        self._selection = selection
+        self._metadata = TagMetadata()
+        self._templates: dict[Template, SummaryValue | None] = {}
+        self._codes: dict[str, int] = {}
+        self._records_before = 0
+        self._points: list[tuple[int, int, int, float, float]] = []
+        self._others: list[tuple[int, Row]] = []
+
+    def decode(self, block: RecordBlock, file: EventFile) -> tuple[ScalarBlock, ListBlock]:
+        self._points, self._others = [], []
+        found = scan(block)
+        if found is None:
+            self._parse(block, np.arange(len(block)), file)
+            columns = self._parsed_columns()
+        else:
+            columns = self._decode_scanned(block, found, file)
+        self._records_before += len(block)
+        self._others.sort(key=lambda item: item[0])
+        return (
+            ScalarBlock(self._run, list(self._codes), *columns[1:]),
+            ListBlock([row for _, row in self._others]),
+        )
+
+    def _decode_scanned(self, block: RecordBlock, found: Scan, file: EventFile) -> list[Any]:
+        # Codes are given in order of first use, so the running maximum rises at each first use.
+        is_first = np.diff(np.maximum.accumulate(found.template_codes), prepend=-1) > 0
+        # Those go through protobuf with the other events, so that metadata is met in its order.
+        unscanned = np.ones(len(block), bool)
+        unscanned[found.indices[~is_first]] = False
+        self._parse(block, np.flatnonzero(unscanned), file)
+
+        firsts = zip(found.templates, found.indices[is_first].tolist(), strict=True)
+        codes = np.array([self._template_code(*first) for first in firsts])[found.template_codes]
+        self._parse(block, found.indices[(codes == _NOT_SCALAR) & ~is_first], file)
+
+        taken = (codes >= 0) & ~is_first
+        scanned = found.indices, codes, found.steps, found.wall_times, found.values
+        columns = [
+            np.concatenate([parsed, column[taken]])
+            for parsed, column in zip(self._parsed_columns(), scanned, strict=True)
+        ]
+        order = np.argsort(columns[0], kind="stable")
+        return [column[order] for column in columns]
+
+    def _parsed_columns(self) -> list[Any]:
+        points = np.array(self._points, _POINT)
+        return [np.ascontiguousarray(points[name]) for name in _POINT.names or ()]
+
+    def _template_code(self, template: Template, index: int) -> int:
+        if template not in self._templates:
+            if len(self._templates) >= _MAX_REMEMBERED_TEMPLATES:
+                self._templates.clear()
+            self._templates[template] = confirm(template)
+        value = self._templates[template]
+        if value is None:
+            return _NOT_SCALAR
+        if not self._selection.tag(tag_of(value)):
+            return _UNWANTED
+        if kind_of(self._metadata.of(value, self._records_before + index)) != "scalar":
+            return _NOT_SCALAR
+        return self._code(tag_of(value)) if "scalar" in self._selection.kinds else _UNWANTED
+
+    def _code(self, tag: str) -> int:
+        return self._codes.setdefault(tag, len(self._codes))
+
+    def _parse(self, block: RecordBlock, indices: Indices, file: EventFile) -> None:
+        spans = indices.tolist(), block.starts[indices].tolist(), block.ends[indices].tolist()
+        for index, start, end in zip(*spans, strict=True):
+            try:
+                event = Event.FromString(block.data[start:end])
+                for value in event.summary.value:
+                    self._add(index, event, value)
+            except DecodeError:
+                file.reject(block, index, "the record is not an Event")
+            except DataError as error:
+                file.reject(block, index, str(error))
+
+    def _add(self, index: int, event: Event, value: SummaryValue) -> None:
+        tag, kinds = tag_of(value), self._selection.kinds
+        if not self._selection.tag(tag):
+            return
+        metadata = self._metadata.of(value, self._records_before + index)
+        # A value of any plugin may turn out to be only a tensor.
+        if kind_of(metadata) not in kinds and "tensor" not in kinds:
+            return
+        row = row_of((self._run, tag, event.step, event.wall_time), value, metadata)
+        if row is None or KIND_OF_ROW[type(row)] not in kinds:
+            return
+        if isinstance(row, Scalar):
+            self._points.append((index, self._code(tag), row.step, row.wall_time, row.value))
+        else:
+            self._others.append((index, row))

@@ -1,0 +1,67 @@
+"""Scalars of one run, as columns."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_tfio._blocks import Block, Indices
+from beam_tfio.events._rows import Scalar
+
+
+@dataclass(eq=False)
+class ScalarBlock(Block):
+    run: str
+    tags: Sequence[str]
+    """The run's tags so far. A later block's list starts with an earlier one's."""
+    codes: Indices
+    """Each point's place in `tags`."""
+    steps: Indices
+    wall_times: NDArray[np.float64]
+    values: NDArray[np.float64]
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        """Takes one or more blocks of one read of one run, in order."""
+        columns = zip(*(block._columns for block in blocks), strict=True)
+        return cls(blocks[-1].run, blocks[-1].tags, *map(np.concatenate, columns))
+
+    @property
+    def _columns(self) -> tuple[NDArray[Any], ...]:
+        return self.codes, self.steps, self.wall_times, self.values
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __iter__(self) -> Iterator[Scalar]:
+        codes, *rest = (column.tolist() for column in self._columns)
+        return map(Scalar, itertools.repeat(self.run), map(self.tags.__getitem__, codes), *rest)
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.run, self.tags, *(column[start:stop] for column in self._columns))
+
+    def take(self, indices: Indices) -> Self:
+        return type(self)(self.run, self.tags, *(column[indices] for column in self._columns))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self._columns)
+
+    def by_tag(self) -> Iterator[tuple[str, Indices]]:
+        """Each tag that has points here, and their indices in order."""
+        order = np.argsort(self.codes, kind="stable")
+        for indices in np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1):
+            if len(indices):
+                yield self.tags[self.codes[indices[0]]], indices
+
+    def without_superseded(self) -> Self:
+        """Keeps a point if every later point of its tag has a larger step."""
+        survives = np.ones(len(self), bool)
+        for _, indices in self.by_tag():
+            steps = self.steps[indices]
+            least_from_here = np.minimum.accumulate(steps[::-1])[::-1]
+            survives[indices[:-1]] = steps[:-1] < least_from_here[1:]
+        return self.take(np.flatnonzero(survives))

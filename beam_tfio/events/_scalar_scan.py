@@ -1,0 +1,135 @@
+"""Decoding events that hold one float32, a block at a time.
+
+Such an event is a wall time, a step, and then bytes that are the same for every point of its tag
+but for the four of the value. With those four zeroed they are the tag's template. Here the arrays
+only propose where the value lies; protobuf confirms it, once for each template.
+"""
+
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from beam_tfio._blocks import Indices
+from beam_tfio._protos.event_pb2 import Event, SummaryValue
+from beam_tfio.events._values import scalar_in
+from beam_tfio.examples._arrays import cut_out
+from beam_tfio.records._block import RecordBlock
+
+_FEW_RECORDS = 64
+_MAX_EVENT_BYTES = 1024
+# Offsets taken from bytes that are no such event must still fall inside the buffer.
+_PADDING = 2 * _MAX_EVENT_BYTES
+_WALL_TIME, _STEP, _SIMPLE_VALUE, _TENSOR = 0x09, 0x10, 0x15, 0x42
+_TO_SIMPLE_VALUE = 1
+_TO_TENSOR_VALUE = 8  # Key and length, dtype, empty shape, then the key and length of the content.
+_PROBE = struct.pack("<f", -1234.567)
+
+
+class Template(NamedTuple):
+    content: bytes
+    value_offset: int
+
+
+class Scan(NamedTuple):
+    """The records that look like one-scalar events."""
+
+    indices: Indices
+    template_codes: Indices
+    templates: list[Template]
+    steps: Indices
+    wall_times: NDArray[np.float64]
+    values: NDArray[np.float64]
+
+
+def scan(block: RecordBlock) -> Scan | None:
+    """None where protobuf alone is as quick."""
+    starts, ends = block.starts, block.ends
+    indices = np.flatnonzero(ends - starts <= _MAX_EVENT_BYTES)
+    if len(indices) < _FEW_RECORDS:
+        return None
+    starts, ends = starts[indices], ends[indices]
+    data = np.zeros(len(block.data) + _PADDING, np.uint8)
+    data[: len(block.data)] = np.frombuffer(block.data, np.uint8)
+
+    has_step = data[starts + 9] == _STEP
+    steps, after_step, fits = _varints(data, starts + 10, has_step)
+    tails = np.where(has_step, after_step, starts + 9)
+    # The summary and its value each start with a key and a length; then comes the tag's key.
+    tag_length_at = _past_length(data, _past_length(data, tails + 1) + 1) + 1
+    low, high = data[tag_length_at].astype(np.int64), data[tag_length_at + 1].astype(np.int64)
+    after_tag = tag_length_at + np.where(low < 0x80, low + 1, (low & 0x7F | (high & 7) << 7) + 2)
+    key = data[after_tag]
+    value_at = after_tag + np.where(key == _SIMPLE_VALUE, _TO_SIMPLE_VALUE, _TO_TENSOR_VALUE)
+    fits &= (data[starts] == _WALL_TIME) & (value_at + 4 <= ends)
+    fits &= (key == _SIMPLE_VALUE) | (key == _TENSOR)
+    if not fits.all():
+        indices, starts, ends, tails, value_at, steps = (
+            column[fits] for column in (indices, starts, ends, tails, value_at, steps)
+        )
+    if len(indices) < _FEW_RECORDS:
+        return None
+
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        values = _words(data, "<f4")[value_at].astype(np.float64)
+    _words(data, "<u4")[value_at] = 0
+    encoded = cut_out(data, tails, ends).dictionary_encode()
+    codes = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(indices)).astype(np.int64)
+    offsets = np.empty(len(encoded.dictionary), np.int64)
+    offsets[codes] = value_at - tails
+    templates = list(map(Template, encoded.dictionary.to_pylist(), offsets.tolist()))
+    return Scan(indices, codes, templates, steps, _words(data, "<f8")[starts + 1], values)
+
+
+def confirm(template: Template) -> SummaryValue | None:
+    """The template's one value, if the proposed four bytes really are its number."""
+    content, offset = template
+    probed = content[:offset] + _PROBE + content[offset + 4 :]
+    found = None
+    for payload, expected in ((probed, struct.unpack("<f", _PROBE)[0]), (content, 0.0)):
+        # Set beforehand, to show a template that holds a step or a wall time of its own.
+        event = Event(wall_time=expected + 1, step=int(expected) + 1)
+        try:
+            event.MergeFromString(payload)
+        except DecodeError:
+            return None
+        untouched = (event.wall_time, event.step) == (expected + 1, int(expected) + 1)
+        if not untouched or len(event.summary.value) != 1:
+            return None
+        found = event.summary.value[0]
+        if _float32_in(found) != expected:
+            return None
+    return found
+
+
+def _float32_in(value: SummaryValue) -> float | None:
+    # No other type of tensor turns the probe's bytes into the probe's number.
+    return value.simple_value if value.HasField("simple_value") else scalar_in(value.tensor)
+
+
+def _words(data: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
+    """A view whose element i is the word that starts at byte i."""
+    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
+
+
+def _past_length(data: NDArray[np.uint8], positions: Indices) -> Indices:
+    past: Indices = positions + 1 + (data[positions] >> 7)
+    return past
+
+
+def _varints(
+    data: NDArray[np.uint8], positions: Indices, present: NDArray[np.bool_]
+) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+    """The values, where each ends, and which had at most nine bytes (a negative one has ten)."""
+    values = np.zeros(len(positions), np.int64)
+    positions, unfinished = positions.copy(), present.copy()
+    for shift in range(0, 63, 7):
+        byte = data[positions] * unfinished
+        values |= (byte & 0x7F).astype(np.int64) << shift
+        positions += unfinished
+        unfinished &= byte >= 0x80
+        if not unfinished.any():
+            break
+    return values, positions, ~unfinished

@@ -1,0 +1,51 @@
+"""Which runs, tags and kinds are wanted."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from beam_tfio._errors import OptionError
+from beam_tfio.events._rows import ROW_TYPES
+
+Names = str | Iterable[str] | None
+
+
+def listed(names: Names, argument: str) -> list[str] | None:
+    if names is None:
+        return None
+    items = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(item, str) for item in items):
+        raise OptionError(f"{argument} must be a name or a list of names, got {names!r}.")
+    return items
+
+
+class NameFilter:
+    """Exact names, in which only `*` and `?` are wildcards: brackets are common in tags."""
+
+    def __init__(self, names: Names, argument: str) -> None:
+        self.patterns = listed(names, argument)
+        globs = [fnmatch.translate(name.replace("[", "[[]")) for name in self.patterns or ()]
+        self._expression = re.compile("|".join(globs) or "(?!)")
+
+    def __call__(self, name: str) -> bool:
+        return self.patterns is None or self._expression.match(name) is not None
+
+
+class Selection:
+    def __init__(self, *, kinds: Names = None, tags: Names = None, runs: Names = None) -> None:
+        wanted = listed(kinds, "kinds")
+        for kind in wanted or ():
+            if kind not in ROW_TYPES:
+                raise OptionError(f"Unknown kind {kind!r}. Use any of: {', '.join(ROW_TYPES)}.")
+        self.kinds = frozenset(ROW_TYPES if wanted is None else wanted)
+        self.tag = NameFilter(tags, "tags")
+        self.run = NameFilter(runs, "runs")
+
+    @property
+    def takes_all_values(self) -> bool:
+        return self.tag.patterns is None and len(self.kinds) == len(ROW_TYPES)
+
+
+def check_restarts(restarts: str) -> None:
+    if restarts not in ("keep", "resolve"):
+        raise OptionError(f"restarts must be 'keep' or 'resolve', got {restarts!r}.")

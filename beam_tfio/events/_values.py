@@ -1,0 +1,194 @@
+"""Every encoding that a writer has used for a summary value, and the row that it stands for."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from numpy.typing import NDArray
+
+from beam_tfio._errors import DataError
+from beam_tfio._protos import tensor_pb2
+from beam_tfio._protos.event_pb2 import SummaryHistogram, SummaryMetadata, SummaryValue
+from beam_tfio._protos.hparams_pb2 import HParamsPluginData
+from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Row, Scalar, Tensor, Text
+from beam_tfio.events._tensors import to_array
+
+Where = tuple[str, str, int, float]
+"""The run, tag, step and wall time that every row starts with."""
+
+SCALARS, HPARAMS = "scalars", "hparams"
+KIND_OF_PLUGIN = {
+    SCALARS: "scalar",
+    "histograms": "histogram",
+    "images": "image",
+    "audio": "audio",
+    "text": "text",
+    HPARAMS: "hparams",
+}
+_IMPLIED_BY_FIELD = {
+    field: SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name=plugin))
+    for field, plugin in {
+        "simple_value": SCALARS,
+        "histo": "histograms",
+        "image": "images",
+        "audio": "audio",
+    }.items()
+}
+_NO_METADATA = SummaryMetadata()
+
+
+def tag_of(value: SummaryValue) -> str:
+    return value.tag or value.node_name
+
+
+def own_metadata(value: SummaryValue) -> SummaryMetadata | None:
+    """What the value itself says of its plugin. The fields older than tensors imply one."""
+    implied = _IMPLIED_BY_FIELD.get(value.WhichOneof("value") or "")
+    if implied is not None:
+        return implied
+    return value.metadata if value.metadata.plugin_data.plugin_name else None
+
+
+class TagMetadata:
+    """Some writers give a tag's metadata on its first event only, even across files."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[int, SummaryMetadata]] = {}
+
+    def of(self, value: SummaryValue, position: int = 0) -> SummaryMetadata:
+        """Notes the value's own metadata, or recalls what came at or before `position`."""
+        tag, own = tag_of(value), own_metadata(value)
+        if own is None:
+            since, first = self._first.get(tag, (0, _NO_METADATA))
+            return first if since <= position else _NO_METADATA
+        if tag not in self._first:
+            # A copy, because the part would keep its whole event alive.
+            self._first[tag] = position, SummaryMetadata.FromString(own.SerializeToString())
+        return own
+
+
+def kind_of(metadata: SummaryMetadata) -> str:
+    return KIND_OF_PLUGIN.get(metadata.plugin_data.plugin_name, "tensor")
+
+
+def row_of(where: Where, value: SummaryValue, metadata: SummaryMetadata) -> Row | None:
+    """None for a value with no payload."""
+    field, plugin = value.WhichOneof("value"), metadata.plugin_data
+    if field == "simple_value":
+        return Scalar(*where, value.simple_value)
+    if field == "histo":
+        return _old_histogram(where, value.histo)
+    if field == "image":
+        image = value.image
+        return Image(*where, image.width, image.height, [image.encoded_image_string])
+    if field == "audio":
+        return Audio(*where, [value.audio.encoded_audio_string], [""])
+    if plugin.plugin_name == HPARAMS:
+        return _hparams(where, plugin.content)
+    if field is None:
+        return None
+    # A tensor that is not what its plugin expects is still data, so it comes as a Tensor.
+    convert = _FROM_TENSOR.get(plugin.plugin_name)
+    row = convert(where, value.tensor) if convert else None
+    return row or Tensor(
+        *where, value.tensor.SerializeToString(), plugin.plugin_name, plugin.content
+    )
+
+
+def scalar_in(tensor: tensor_pb2.Tensor) -> float | None:
+    if math.prod(dim.size for dim in tensor.tensor_shape.dim) != 1:
+        return None
+    array = _array(tensor, "fiub")
+    return None if array is None else float(array.item())
+
+
+def _array(tensor: tensor_pb2.Tensor, kinds: str) -> NDArray[Any] | None:
+    try:
+        array = to_array(tensor)
+    except DataError:
+        return None
+    return array if array.dtype.kind in kinds else None
+
+
+def _scalar(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+    number = scalar_in(tensor)
+    return None if number is None else Scalar(*where, number)
+
+
+def _histogram(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+    buckets = _array(tensor, "fiu")
+    if buckets is None or buckets.shape[1:] != (3,):
+        return None
+    return Histogram(*where, *buckets.astype(float).T.tolist())
+
+
+def _old_histogram(where: Where, histogram: SummaryHistogram) -> Histogram:
+    """As in TensorBoard: no empty buckets at the ends, and the extremes as the outer edges."""
+    counts, limits = list(histogram.bucket), list(histogram.bucket_limit)
+    totals = histogram.sum, histogram.sum_squares
+    used = [index for index, count in enumerate(counts) if count > 0]
+    if not used:
+        return Histogram(*where, [], [], [], *totals)
+    first, last = used[0], used[-1]
+    if len(limits) < last:
+        raise DataError("a histogram has more buckets than limits")
+    inner = limits[first:last]
+    edges = [histogram.min, *inner], [*inner, histogram.max]
+    return Histogram(*where, *edges, counts[first : last + 1], *totals)
+
+
+def _image(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+    parts = _array(tensor, "O")
+    if parts is None or parts.ndim != 1 or len(parts) < 2:
+        return None
+    width, height, *images = parts.tolist()
+    if not all(size.isdigit() and len(size) < 10 for size in (width, height)):
+        return None
+    return Image(*where, int(width), int(height), images)
+
+
+def _audio(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+    parts = _array(tensor, "O")
+    if parts is None or parts.shape[1:] != (2,):
+        return None
+    return Audio(*where, parts[:, 0].tolist(), list(map(_decoded, parts[:, 1])))
+
+
+def _text(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+    parts = _array(tensor, "O")
+    if parts is None:
+        return None
+    return Text(*where, list(map(_decoded, parts.flat)), list(parts.shape))
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="backslashreplace")
+
+
+def _hparams(where: Where, content: bytes) -> HParams | None:
+    data = HParamsPluginData.FromString(content)
+    if not data.HasField("session_start_info"):
+        return None  # The experiment's description, or the end of the session.
+    numbers, flags, texts = {}, {}, {}
+    for name, value in sorted(data.session_start_info.hparams.items()):
+        match value.WhichOneof("kind"):
+            case "number_value":
+                numbers[name] = value.number_value
+            case "bool_value":
+                flags[name] = value.bool_value
+            case "string_value":
+                texts[name] = value.string_value
+            case "list_value" | "struct_value":
+                texts[name] = json.dumps(MessageToDict(value), sort_keys=True)
+    return HParams(*where, numbers, flags, texts)
+
+
+_FROM_TENSOR: dict[str, Callable[[Where, tensor_pb2.Tensor], Row | None]] = {
+    SCALARS: _scalar,
+    "histograms": _histogram,
+    "images": _image,
+    "audio": _audio,
+    "text": _text,
+}

@@ -1,0 +1,147 @@
+"""WriteToEvents."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.value_provider import ValueProvider
+from apache_beam.transforms.display import DisplayDataItem
+from apache_beam.transforms.window import GlobalWindows
+
+from beam_tfio._blocks import ElementBuffer
+from beam_tfio._errors import DataError, OptionError
+from beam_tfio._protos.event_pb2 import Event
+from beam_tfio.events._encode import is_row, serialized
+from beam_tfio.events._output import DEFAULT_NAME, EventOutput, checked_run
+from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._location import Location, StorageOptions
+from beam_tfio.transforms._reporting import count, report_sink, settled, shown
+
+
+class WriteToEvents(beam.PTransform[Any, Any]):
+    """Writes `(run, Event)` pairs, or rows such as `Scalar`, as a logdir that TensorBoard shows.
+
+    Each run becomes one file, in step order. Gives a PCollection of the files' paths.
+
+    Args:
+        logdir: A directory, or a ValueProvider.
+        name: Ends each file's name. Writing a run again under the same name replaces its file;
+            under another name, adds one.
+        compression_type: For archives only: TensorBoard cannot read compressed event files.
+        storage_options: Passed to fsspec.
+    """
+
+    def __init__(
+        self,
+        logdir: Any,
+        *,
+        name: str = DEFAULT_NAME,
+        compression_type: Any = "none",
+        storage_options: StorageOptions = None,
+    ) -> None:
+        super().__init__()
+        self._target = _Target(logdir, Compression.parse(compression_type), name, storage_options)
+
+    def expand(self, elements: Any) -> Any:
+        if not elements.is_bounded:
+            raise OptionError(
+                "WriteToEvents puts each run in step order, so its input must be bounded. In a "
+                "streaming job, log with an EventWriter in a DoFn."
+            )
+        if not elements.windowing.is_default():
+            elements |= "IntoGlobalWindow" >> beam.WindowInto(GlobalWindows())
+        written = (
+            elements
+            | "Encode" >> beam.ParDo(_Encode()).with_output_types(tuple[str, list[bytes]])
+            | "GroupByRun" >> beam.GroupByKey()
+            | "WriteRuns" >> beam.Map(_write_run, self._target)
+        )
+        return (
+            elements.pipeline
+            | "Once" >> beam.Impulse()
+            # As a side input, so that no run is published until all are written.
+            | "Plan" >> beam.FlatMap(_plan, beam.pvalue.AsIter(written))
+            # A retried commit must see the very same plan, so it is put behind a checkpoint.
+            | "Checkpoint" >> beam.Reshuffle()
+            | "Commit" >> beam.Map(_commit, self._target).with_output_types(str)
+        )
+
+    def display_data(self) -> dict[str, Any]:
+        return {
+            "logdir": DisplayDataItem(shown(self._target.logdir), label="Log Directory"),
+            "compression": DisplayDataItem(
+                self._target.compression.codec, label="Compression Type"
+            ),
+        }
+
+
+class _Target:
+    def __init__(
+        self, logdir: Any, compression: Compression, name: str, storage_options: StorageOptions
+    ) -> None:
+        logdir = settled(logdir)
+        deferred = isinstance(logdir, ValueProvider)
+        self.logdir = logdir if deferred else Location(logdir, storage_options)
+        self.compression = compression
+        self._name = name
+        self._storage_options = storage_options
+        if not deferred:
+            self.output()  # Checks the options.
+
+    def output(self) -> EventOutput:
+        logdir = self.logdir
+        if isinstance(logdir, ValueProvider):
+            logdir = Location(logdir.get(), self._storage_options)
+        return EventOutput(logdir, self.compression, self._name)
+
+
+class _Encode(beam.DoFn):
+    """Events cross the shuffle in lists, which costs far less than one by one."""
+
+    def start_bundle(self) -> None:
+        self._runs: list[Any] = []
+        self._payloads = ElementBuffer()
+
+    def process(self, element: Any) -> Iterable[Any]:
+        if is_row(element):
+            run, item = element.run, element
+        elif isinstance(element, (tuple, list)) and len(element) == 2:
+            run, item = element
+        else:
+            raise DataError(
+                "WriteToEvents takes (run, Event) pairs, or rows such as beam_tfio.Scalar, and got "
+                f"{type(element).__name__}."
+            )
+        self._runs.append(run if isinstance(run, str) else checked_run(run))
+        return self._drain() if self._payloads.add(serialized(item)) else ()
+
+    def finish_bundle(self) -> Iterable[Any]:
+        return list(map(GlobalWindows.windowed_value, self._drain()))
+
+    def _drain(self) -> list[tuple[str, list[bytes]]]:
+        by_run = collections.defaultdict(list)
+        for run, payload in zip(self._runs, self._payloads.take(), strict=True):
+            by_run[run].append(payload)
+        self._runs = []
+        return [(checked_run(run), payloads) for run, payloads in by_run.items()]
+
+
+def _write_run(group: Any, target: _Target) -> Any:
+    run, lists = group
+    events = (Event.FromString(payload) for payloads in lists for payload in payloads)
+    shard = target.output().write_ordered(run, events)
+    count("records_written", shard.records)
+    count("bytes_written", shard.size)
+    return run, shard
+
+
+def _plan(_: bytes, written: Iterable[Any]) -> Iterator[Any]:
+    yield from written
+
+
+def _commit(written: Any, target: _Target) -> str:
+    final = target.output().commit(*written)
+    count("shards_written")
+    report_sink(final)
+    return final.url
