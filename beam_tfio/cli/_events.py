@@ -52,17 +52,16 @@ def already_exists(output: Location) -> OutputExistsError:
     return OutputExistsError(f"{output} already exists. Write elsewhere, or pass --overwrite.")
 
 
-def json_safe(value: Any) -> Any:
+def _json_safe(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    # A directory's name need not be valid text.
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    return value
 
 
 def list_events(arguments: Namespace) -> None:
     found = logs_of(arguments).series(arguments.kinds, arguments.tags)
     if arguments.json:
-        print_json([{k: json_safe(v) for k, v in vars(series).items()} for series in found])
+        print_json([{k: _json_safe(v) for k, v in vars(series).items()} for series in found])
     elif found:
         headings = ("run", "tag", "kind", "count", "first step", "last step", "last value")
         print_table(headings, map(_cells, found), right=(3, 4, 5, 6))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_tfio._errors import OptionError
-from beam_tfio.cli._events import already_exists, json_safe, logs_of, output_file_of, output_of
+from beam_tfio.cli._events import already_exists, logs_of, output_file_of, output_of
 from beam_tfio.cli._terminal import amount, complain, say
 from beam_tfio.events._logs import Logs
 from beam_tfio.events._media import media_files
@@ -64,7 +64,7 @@ def _format_of(output: Location) -> str:
 
 def _scalar_columns(logs: Logs, arguments: Namespace) -> Iterator[ColumnBlock]:
     for block in logs.scalars(arguments.tags, arguments.restarts):
-        runs = pa.repeat(json_safe(block.run), len(block))
+        runs = pa.repeat(block.run, len(block))
         tags = pa.array(block.tags, pa.string()).take(block.codes)
         columns = [runs, tags, block.steps, block.wall_times, block.values]
         yield ColumnBlock.from_arrow(pa.record_batch(columns, schema=_SCALARS))
@@ -77,7 +77,7 @@ def _hparams_batch(logs: Logs) -> pa.RecordBatch:
             return pa.array(values)
         # A column has one type, so where runs disagree it is text.
         texts = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
-        return pa.array(list(map(json_safe, texts)), pa.string())
+        return pa.array(texts, pa.string())
 
     return pa.record_batch({name: column(values) for name, values in logs.hparams().items()})
 

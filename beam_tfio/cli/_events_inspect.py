@@ -4,7 +4,6 @@ import collections
 from argparse import Namespace
 from typing import Any
 
-from beam_tfio.cli._events import json_safe
 from beam_tfio.cli._reading import read_options
 from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
 from beam_tfio.events._discovery import find_runs
@@ -29,7 +28,7 @@ def inspect_events(locations: list[Location], arguments: Namespace) -> None:
     }
     document: dict[str, Any] = {
         "kind": "events",
-        "runs": [json_safe(run.name) for run in runs],
+        "runs": [run.name for run in runs],
         "files": len(files),
         "bytes": sum(file.size or 0 for file in files),
         **(dict.fromkeys(counted) if arguments.no_count else counted),

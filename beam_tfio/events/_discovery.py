@@ -47,7 +47,8 @@ def find_runs(logdirs: Sequence[Location], *, allow_empty: bool = False) -> list
     runs = []
     for path, by_name in directories.items():
         ordered = tuple(by_name[name] for name in sorted(by_name))
-        name = "/".join(path[shared:]) or ROOT_RUN
+        # A directory's name need not be valid text, and a run's must be.
+        name = "/".join(path[shared:]).encode(errors="backslashreplace").decode() or ROOT_RUN
         runs.append(Run(name, _without_slash(ordered[0].location.parent), ordered))
     return sorted(runs, key=lambda run: run.name)
 

@@ -1,11 +1,14 @@
 """Reading one event file, which may still be growing."""
 
+import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
+from beam_tfio._errors import StorageError
 from beam_tfio._protos.event_pb2 import Event
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import Losses, ReadOptions, describe
@@ -13,8 +16,9 @@ from beam_tfio.records._decoder import Damage, Fault
 from beam_tfio.records._find import InputFile
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.storage._codecs import PLAIN
-from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._listing import Entry, stat
 
+_MAX_REREADS = 5
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -37,13 +41,31 @@ class EventFile(Losses):
         super().__init__(reading.options, self._count_loss)
         self._entry = entry
         self._reading = reading
+        self._next_record = 0
 
     def blocks(self) -> Iterator[RecordBlock]:
         self._reading.count("files_read", 1)
-        for block in read_blocks(InputFile(self._entry), self._reading.options, self):
-            self._reading.count("records_read", len(block))
-            self._reading.count("bytes_read", block.nbytes)
-            yield block
+        for rereads in itertools.count():
+            try:
+                yield from self._unseen_blocks()
+                return
+            except StorageError:
+                # On an object store a writer appends by replacing the object, which breaks a read.
+                now = stat(self._entry.location) if rereads < _MAX_REREADS else None
+                if now is None or (now.size or 0) <= (self._entry.size or math.inf):
+                    raise
+                self._entry = now
+
+    def _unseen_blocks(self) -> Iterator[RecordBlock]:
+        for whole in read_blocks(InputFile(self._entry), self._reading.options, self):
+            assert whole.origin is not None
+            seen = max(0, self._next_record - whole.origin.record)
+            if seen < len(whole):
+                block = whole.slice(seen, len(whole))
+                self._next_record = whole.origin.record + len(whole)
+                self._reading.count("records_read", len(block))
+                self._reading.count("bytes_read", block.nbytes)
+                yield block
 
     def events(self) -> Iterator[Event]:
         for block in self.blocks():
@@ -63,7 +85,7 @@ class EventFile(Losses):
         origin = block.origin_of(index)
         assert origin is not None
         size = int(block.bounds[index + 1] - block.bounds[index])
-        self.report(Damage(origin, Fault.CORRUPT, reason, size), PLAIN)
+        super().report(Damage(origin, Fault.CORRUPT, reason, size), PLAIN)
 
     def report(self, damage: Damage, codec: str, bytes_left: int = 0) -> None:
         if damage.fault is Fault.TRUNCATED:
@@ -72,7 +94,8 @@ class EventFile(Losses):
                 "%s. Read the events before it; its writer is still at work, or was stopped.",
                 describe(damage, codec),
             )
-        else:
+        elif damage.origin.record >= self._next_record:  # Or it was met before a reread.
+            self._next_record = damage.origin.record + 1
             super().report(damage, codec, bytes_left)
 
     def _count_loss(self, nbytes: int) -> None:

@@ -136,17 +136,27 @@ def _draw(axes: Any, points: ScalarBlock, start: float, style: PlotStyle, pen: A
         x = utc_times(points.wall_times).tz_localize(None).to_numpy()
     elif style.x_axis == "relative":
         x = points.wall_times - start
-    finite = np.isfinite(points.values)
-    y = np.where(finite, points.values, np.nan)
+    y = np.where(np.isfinite(points.values), points.values, np.nan)
+    # A gap where the step goes back, in place of a stroke across the panel.
+    restarts = np.flatnonzero(points.steps[1:] < points.steps[:-1]) + 1
+    x = np.insert(x, restarts, x[restarts])
     if style.smoothing:
-        axes.plot(x, y, alpha=0.2, linewidth=0.8, **pen)
-        # TensorBoard's smoothing: an exponential average, corrected for its start.
-        average = pandas().Series(y).ewm(alpha=1 - style.smoothing, ignore_na=True).mean()
-        y = np.where(finite, average.to_numpy(), np.nan)
-    marker = "o" if len(y) <= _FEW_POINTS else ""
-    (line,) = axes.plot(x, y, linewidth=1.5, marker=marker, markersize=3, zorder=3, **pen)
+        axes.plot(x, np.insert(y, restarts, np.nan), alpha=0.2, linewidth=0.8, **pen)
+        y = np.concatenate([_smoothed(part, style.smoothing) for part in np.split(y, restarts)])
+    y = np.insert(y, restarts, np.nan)
+    # A point with no neighbour would not show as a line.
+    gaps = np.isnan(np.pad(y, 1, constant_values=np.nan))
+    marked = ~gaps[1:-1] & ((gaps[:-2] & gaps[2:]) | (len(y) <= _FEW_POINTS))
+    markers = {"marker": "o", "markersize": 3, "markevery": marked} if marked.any() else {}
+    (line,) = axes.plot(x, y, linewidth=1.5, zorder=3, **markers, **pen)
     line.set_label(points.run)
     return line
+
+
+def _smoothed(values: Any, weight: float) -> Any:
+    """TensorBoard's smoothing: an exponential average, corrected for its start."""
+    average = pandas().Series(values).ewm(alpha=1 - weight, ignore_na=True).mean()
+    return np.where(np.isnan(values), np.nan, average.to_numpy())
 
 
 def _dress(axes: Any, tag: str, style: PlotStyle) -> None:
