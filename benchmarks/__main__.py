@@ -5,10 +5,10 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-from benchmarks import prediction, records
+from benchmarks import events, prediction, records, tables
 from benchmarks.harness import Setting, describe_machine, report
 
-WORKLOADS = prediction.WORKLOADS | records.WORKLOADS
+WORKLOADS = prediction.WORKLOADS | records.WORKLOADS | tables.WORKLOADS | events.WORKLOADS
 
 
 def main():

@@ -1,47 +1,33 @@
-"""From a data set to predictions: write shards, train a model, predict, and measure.
+"""From a CSV file to predictions: convert, train, plot, predict, and measure.
 
 The data is the UCI handwritten digits set (Alpaydin and Kaynak, 1998), which scikit-learn ships.
 
     python pipelines/demo.py out/demo
 """
 
+import csv
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from sklearn.datasets import load_digits
 
 import beam_tfio
 
-HELD_OUT_EVERY = 5
+PIXELS = [f"pixel_{index}" for index in range(64)]
 
 
-def write_shards(directory: Path) -> None:
+def write_csv(path: Path) -> None:
     digits = load_digits()
-    rows = [
-        {"id": index, "pixels": pixels.tolist(), "label": int(label)}
-        for index, (pixels, label) in enumerate(zip(digits.data, digits.target, strict=True))
-    ]
-    with beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
-        parts = (
-            pipeline
-            | beam.Create(rows)
-            | beam.Partition(lambda row, _: int(row["id"] % HELD_OUT_EVERY == 0), 2)
-        )
-        for name, part in zip(("train", "eval"), parts, strict=True):
-            _ = (
-                part
-                | f"Encode {name}" >> beam_tfio.EncodeExamples()
-                | f"Write {name}"
-                >> beam_tfio.WriteToTFRecord(
-                    directory / f"digits-{name}", file_name_suffix=".tfrecord.gz", num_shards=2
-                )
-            )
+    with open(path, "w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "label", *PIXELS])
+        for index, (label, pixels) in enumerate(zip(digits.target, digits.data, strict=True)):
+            writer.writerow([index, label, *pixels.astype(int)])
 
 
 def train(directory: Path) -> None:
@@ -49,39 +35,49 @@ def train(directory: Path) -> None:
     import keras
     import tensorflow as tf
 
-    keras.utils.set_random_seed(0)
-    features = {
-        "pixels": tf.io.FixedLenFeature([64], tf.float32),
-        "label": tf.io.FixedLenFeature([], tf.int64),
-    }
-    files = sorted(map(str, directory.glob("digits-train-*")))
-    data = tf.io.parse_example(list(tf.data.TFRecordDataset(files, "GZIP")), features)
-    layers = keras.layers
-    model = keras.Sequential(
-        [
-            keras.Input((64,)),
-            layers.Rescaling(1 / 16),
-            layers.Dense(64, "relu"),
-            layers.Dense(10, "softmax"),
-        ]
-    )
-    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
-    model.fit(data["pixels"], data["label"], epochs=20, verbose=0)
+    def parse(examples):
+        features = tf.io.parse_example(
+            examples, dict.fromkeys(PIXELS, tf.io.FixedLenFeature([], tf.int64))
+        )
+        return tf.cast(tf.stack([features[name] for name in PIXELS], 1), tf.float32) / 16
 
-    def serve(pixels):
-        scores = model(pixels)
+    def load(split):
+        files = sorted(map(str, directory.glob(f"digits-{split}-*")))
+        examples = list(tf.data.TFRecordDataset(files, "GZIP"))
+        labels = tf.io.parse_example(examples, {"label": tf.io.FixedLenFeature([], tf.int64)})
+        return parse(examples), labels["label"]
+
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input((64,)), keras.layers.Dense(64, "relu"), keras.layers.Dense(10, "softmax")]
+    )
+    model.compile(
+        keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
+    history = model.fit(*load("train"), validation_data=load("eval"), epochs=20, verbose=0).history
+
+    shutil.rmtree(directory / "logs", ignore_errors=True)
+    for run, prefix in (("train", ""), ("eval", "val_")):
+        with beam_tfio.EventWriter(directory / "logs" / run) as log:
+            for tag in ("loss", "accuracy"):
+                for epoch, value in enumerate(history[prefix + tag], 1):
+                    log.add_scalar(tag, value, epoch)
+
+    def serve(examples):
+        scores = model(parse(examples))
         return {"digit": tf.argmax(scores, 1), "confidence": tf.reduce_max(scores, 1)}
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serve", serve, [tf.TensorSpec([None, 64], tf.float32, "pixels")])
+    archive.add_endpoint("serve", serve, [tf.TensorSpec([None], tf.string, "examples")])
     archive.write_out(str(directory / "model"), verbose=False)
 
 
-def run_command(*arguments: object) -> None:
-    words = list(map(str, arguments))
-    print(f"\n$ beam-tfio {shlex.join(words)}", flush=True)
-    subprocess.run([sys.executable, "-m", "beam_tfio", *words], check=True)
+def run_command(directory: Path, command: str) -> None:
+    print(f"\n$ beam-tfio {command}", flush=True)
+    subprocess.run(
+        [sys.executable, "-m", "beam_tfio", *shlex.split(command)], cwd=directory, check=True
+    )
 
 
 def show_accuracy(directory: Path) -> None:
@@ -95,13 +91,20 @@ def show_accuracy(directory: Path) -> None:
 
 
 def main(directory: Path) -> None:
-    print(f"Writing gzip shards to {directory}", flush=True)
-    write_shards(directory)
-    print("Training a small model on them", flush=True)
-    train(directory)
+    directory.mkdir(parents=True, exist_ok=True)
+    print(f"Working in {directory}")
+    write_csv(directory / "digits.csv")
     run_command(
-        *("predict", "--model", directory / "model", "--input", directory / "digits-eval-*"),
-        *("--output", directory / "predictions", "--keep", "id,label", "--overwrite"),
+        directory,
+        "convert --input digits.csv --output digits --split train=0.8,eval=0.2 --overwrite",
+    )
+    print("\nTraining a small model on digits-train-*", flush=True)
+    train(directory)
+    (directory / "curves.png").unlink(missing_ok=True)
+    run_command(directory, "events plot logs --output curves.png")
+    run_command(
+        directory,
+        "predict --model model --input 'digits-eval-*' --output predictions --keep id,label --overwrite",
     )
     show_accuracy(directory)
 

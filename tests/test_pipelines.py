@@ -22,6 +22,7 @@ def test_the_demo(tmp_path):
     right = sum(row["digit"] == row["label"] for row in rows)
     assert f"({right} of {len(rows)})" in shown
     assert right > 0.9 * len(rows) > 250
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_pipeline_in_the_readme(tmp_path, doubler):

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from beam_tfio.cli import _values
+from beam_tfio.cli._events_arguments import add_events
 from beam_tfio.cli._shared_arguments import (
     PATTERN_HELP,
     add_command,
@@ -33,7 +34,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _add_predict(commands)
+    _add_convert(commands)
     _add_record_tools(commands)
+    add_events(commands)
     return parser
 
 
@@ -42,7 +45,7 @@ def _add_predict(commands: Any) -> None:
         commands,
         "predict",
         "_predict:predict",
-        "run a model over records",
+        "run a model over records or a table",
         "predict --model export/ --input 'data/eval-*' --output out/scores --keep id",
         runs_pipeline=True,
     )
@@ -93,6 +96,9 @@ def _add_predict(commands: Any) -> None:
         "--with-source", action="store_true", help="add each row's source_file and source_offset"
     )
     writing.add_argument("--num-shards", type=_values.positive, metavar="N", help="exactly N files")
+    writing.add_argument(
+        "--metrics-logdir", metavar="URL", help="log rate, latency and failures for TensorBoard"
+    )
     parser.add_argument(
         "--redistribute",
         action=argparse.BooleanOptionalAction,
@@ -103,15 +109,64 @@ def _add_predict(commands: Any) -> None:
     )
 
 
+def _add_convert(commands: Any) -> None:
+    parser = add_command(
+        commands,
+        "convert",
+        "_convert:convert",
+        "turn tables and files into shards, and back",
+        "convert --input data.csv --output out/data --split train=0.8,eval=0.2",
+        runs_pipeline=True,
+    )
+    writing = add_job(parser, ("tfrecord", "jsonl", "csv", "tsv", "parquet"), "gzip for tfrecord")
+    sizes = writing.add_mutually_exclusive_group()
+    sizes.add_argument(
+        "--shard-size", type=_values.size, metavar="SIZE", help="as stored (default: 128MiB)"
+    )
+    sizes.add_argument(
+        "--num-shards", type=_values.positive, metavar="N", help="exactly N files for each split"
+    )
+    writing.add_argument("--columns", type=_values.names, metavar="a,b", help="write only these")
+    writing.add_argument(
+        "--floats",
+        choices=("narrow", "exact"),
+        default="narrow",
+        help="store 64-bit floats as float32, or bit for bit in an int64 (default: narrow)",
+    )
+    writing.add_argument(
+        "--split", type=_values.fractions, metavar="NAME=F,...", help="by a stable hash of each row"
+    )
+    writing.add_argument(
+        "--split-by", type=_values.names, metavar="a,b", help="hash only these columns"
+    )
+    writing.add_argument("--shuffle", action="store_true", help="write the rows in a random order")
+    writing.add_argument(
+        "--seed", type=_values.count, metavar="N", help="for --shuffle (default: 0)"
+    )
+    fixed = parser.add_argument_group("records of one length")
+    fixed.add_argument(
+        "--record-bytes", type=_values.positive, metavar="N", help="read the input as such records"
+    )
+    for name in ("header", "footer", "hop"):
+        description = (
+            "from one record's start to the next" if name == "hop" else f"each file's {name}"
+        )
+        fixed.add_argument(
+            f"--{name}-bytes", type=_values.count, default=0, metavar="N", help=description
+        )
+
+
 def _add_record_tools(commands: Any) -> None:
     inspect = add_command(
         commands,
         "inspect",
         "_inspect:inspect",
-        "describe records or a model",
+        "describe records, a logdir or a model",
         "inspect 'data/train-*'",
     )
-    inspect.add_argument("patterns", nargs="+", metavar="URL", help=f"a model; or {PATTERN_HELP}")
+    inspect.add_argument(
+        "patterns", nargs="+", metavar="URL", help=f"a model; a logdir; or {PATTERN_HELP}"
+    )
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.add_argument(
         "--sample",
@@ -122,6 +177,11 @@ def _add_record_tools(commands: Any) -> None:
     )
     inspect.add_argument(
         "--no-count", action="store_true", help="do not read all files to count records"
+    )
+    inspect.add_argument(
+        "--feature-spec",
+        action="store_true",
+        help="print features for tf.io.parse_example, from all records",
     )
     add_reading(inspect)
     add_model_loading(inspect)

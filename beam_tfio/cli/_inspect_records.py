@@ -6,7 +6,8 @@ from typing import Any
 
 from beam_tfio.cli._reading import read_options
 from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
-from beam_tfio.examples._summary import FeatureSummary, SampleSummary, summarise
+from beam_tfio.examples._summary import FeatureSummary, Summary, summarise
+from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import Losses, ReadOptions
 from beam_tfio.records._find import Finder, InputFile
 from beam_tfio.records._reader import read_blocks
@@ -21,6 +22,12 @@ _MAX_SAMPLED_FILES = 32
 def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
     options = read_options(arguments)
     files = Finder(options).find(patterns)
+    if arguments.feature_spec:
+        # From every record, whatever --sample says: one short feature would make it fail.
+        summary = summarise(block for file in files for block in read_blocks(file, options))
+        for line in summary.feature_spec().splitlines():
+            say(line)
+        return
     uncounted = arguments.no_count and not all(file.shard for file in files)
     records = None if uncounted else sum(_count(file, options) for file in files)
     sample = summarise(_sample(files, options, arguments.sample, records))
@@ -31,6 +38,7 @@ def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
         "bytes": sum(file.entry.size or 0 for file in files),
         "codecs": sorted(set(side_by_side(peek_codec, files))),
         "in_manifest": sum(file.shard is not None for file in files),
+        "schema": files[0].schema,
         "sampled": sample.records,
         "messages": dict(sample.messages.most_common()),
         "features": {
@@ -50,7 +58,7 @@ def _count(file: InputFile, options: ReadOptions) -> int:
 
 def _sample(
     files: list[InputFile], options: ReadOptions, size: int, total: int | None
-) -> Iterator[bytes]:
+) -> Iterator[RecordBlock]:
     """All of a small input; otherwise the start of files from across it."""
     is_small = total is not None and total <= size
     chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
@@ -61,7 +69,7 @@ def _sample(
             read_blocks(file, options, Losses(options, quiet=total is not None)) if quota else ()
         ):
             head = block.slice(0, min(len(block), quota))
-            yield from head
+            yield head
             quota, rows_left, bytes_left = (
                 quota - len(head),
                 rows_left - len(head),
@@ -73,7 +81,7 @@ def _sample(
                 break
 
 
-def _print(document: dict[str, Any], sample: SampleSummary) -> None:
+def _print(document: dict[str, Any], sample: Summary) -> None:
     records, files = document["records"], document["files"]
     messages = [
         name if len(sample.messages) == 1 else f"{name} ({n:,})"

@@ -1,21 +1,60 @@
-"""What the commands that run a pipeline share: their output arguments and closing report."""
+"""What the commands that run a pipeline share: their input, output and closing report."""
 
 from argparse import Namespace
 from collections.abc import Iterable
 
+from beam_tfio.cli._reading import read_options
 from beam_tfio.cli._terminal import amount, byte_size, print_table, say
 from beam_tfio.cli._values import storage_options
+from beam_tfio.examples._schema import load_schema
+from beam_tfio.jobs._input import Input, InputSpec, open_input
 from beam_tfio.jobs._output import Output
 from beam_tfio.jobs._run import Outcome
+from beam_tfio.records._fixed_length import Layout
+from beam_tfio.tables._formats import TABLE_FORMATS
+from beam_tfio.tables._options import TableOptions
 
 
-def output_of(arguments: Namespace, file_format: str, default_codec: str) -> Output:
+def input_of(arguments: Namespace) -> Input:
+    options, name = storage_options(arguments, "input"), arguments.input_format
+    table = TableOptions(
+        name if name in TABLE_FORMATS else None,
+        arguments.encoding,
+        arguments.delimiter,
+        arguments.decimal,
+        arguments.header,
+        arguments.skip_lines,
+    )
+    layout = None
+    if length := getattr(arguments, "record_bytes", None):
+        layout = Layout(
+            length, arguments.header_bytes, arguments.footer_bytes, arguments.hop_bytes or length
+        )
+    schema = arguments.schema and load_schema(arguments.schema, options)
+    spec = InputSpec(
+        arguments.input,
+        name,
+        read_options(arguments),
+        table,
+        schema,
+        getattr(arguments, "columns", None),
+        arguments.load_files,
+        layout,
+        options,
+    )
+    return open_input(spec)
+
+
+def output_of(
+    arguments: Namespace, file_format: str, default_codec: str, shard_bytes: int | None = None
+) -> Output:
     return Output(
         arguments.output,
         file_format,
         arguments.compression or default_codec,
         arguments.overwrite,
         arguments.num_shards or 0,
+        shard_bytes,
         arguments.raw_csv,
         storage_options(arguments, "output"),
     )
@@ -41,6 +80,8 @@ def report(
                 f"{amount(places_lost, 'damaged place')}, {byte_size(counters['corrupt_bytes'])}",
             )
         )
+    if blank := counters["blank_rows"]:
+        lines.append(("blank", f"{amount(blank, 'row')} of empty cells, passed over"))
     if guarded := counters["csv_cells_guarded"]:
         lines.append(
             ("guarded", f"{amount(guarded, 'cell')} that a spreadsheet would run (see --raw-csv)")
@@ -49,6 +90,6 @@ def report(
     if narrowed := sorted(
         name.removeprefix(prefix) for name in counters if name.startswith(prefix)
     ):
-        lines.append(("narrowed", f"to float32: {', '.join(narrowed)}"))
+        lines.append(("narrowed", f"to float32: {', '.join(narrowed)} (see --floats)"))
     lines.append(("time", f"{outcome.seconds:.1f} s, {rows_out / outcome.seconds:,.0f} rows/s"))
     print_table(None, [*lines, *places])

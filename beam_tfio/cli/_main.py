@@ -1,6 +1,7 @@
 """Dispatching to a command, and turning how it ends into a message and an exit status."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if leftover and not arguments.runs_pipeline:
         parser.error(f"unrecognized arguments: {' '.join(leftover)}")
     arguments.pipeline_flags = leftover
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that is not UTF-8.
 
     # Imported late, like the commands themselves, so that --help is quick.
     from beam_tfio.cli._terminal import complain, own_messages_only

@@ -3,26 +3,28 @@
 from argparse import Namespace
 
 from beam_tfio.cli._inspect_model import print_tensors
-from beam_tfio.cli._jobs import output_of, report
-from beam_tfio.cli._reading import read_options
+from beam_tfio.cli._jobs import input_of, output_of, report
 from beam_tfio.cli._terminal import amount, print_table, progress, say
 from beam_tfio.cli._values import storage_options
-from beam_tfio.jobs._input import RecordInput
+from beam_tfio.jobs._metrics_log import MetricsLog
 from beam_tfio.jobs._output import RECORDS
 from beam_tfio.jobs._pipeline_options import check_flags
 from beam_tfio.jobs._predict import PredictJob, check_predict, run_predict
 from beam_tfio.jobs._run import Execution
-from beam_tfio.model._plan import ModelOptions, make_plan
+from beam_tfio.model._plan import ALWAYS_A_LIST, ModelOptions, make_plan
 
 
 def predict(arguments: Namespace) -> None:
     check_flags(arguments.pipeline_flags)
     writes_logs = arguments.format == "prediction-log"
+    keep = [name for name in arguments.keep.split(",") if name]
+    if arguments.format == RECORDS:  # A feature is a list, so its lengths may then vary.
+        keep = [name.removesuffix(ALWAYS_A_LIST) + ALWAYS_A_LIST for name in keep]
     model_options = ModelOptions(
         signature=arguments.signature,
         tags=arguments.tags,
         batch_size=arguments.batch_size,
-        keep=arguments.keep,
+        keep=keep,
         outputs=arguments.outputs,
         inputs=arguments.inputs,
         feed=arguments.feed,
@@ -33,14 +35,16 @@ def predict(arguments: Namespace) -> None:
         threads=arguments.threads,
         storage_options=storage_options(arguments, "model"),
     )
+    job_storage = storage_options(arguments, "output")
     job = PredictJob(
         arguments.model,
         model_options,
-        RecordInput(arguments.input, read_options(arguments), storage_options(arguments, "input")),
+        input_of(arguments),
         output_of(arguments, RECORDS if writes_logs else arguments.format, "auto"),
         arguments.max_errors,
         arguments.with_source,
         arguments.redistribute,
+        arguments.metrics_logdir and MetricsLog(arguments.metrics_logdir, job_storage),
     )
     if arguments.dry_run:
         _dry_run(job)

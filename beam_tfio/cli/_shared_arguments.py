@@ -74,7 +74,18 @@ def add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_c
     reading.add_argument(
         "--input", required=True, nargs="+", action="extend", metavar="PATTERN", help=PATTERN_HELP
     )
+    reading.add_argument(
+        "--input-format",
+        choices=("tfrecord", "csv", "tsv", "jsonl", "parquet", "folders"),
+        help="default: from the files",
+    )
+    reading.add_argument(
+        "--schema", metavar="FILE", help="JSON with the types of some or all columns"
+    )
     add_reading(reading)
+    _add_table_reading(
+        parser.add_argument_group("tables (by default, each is found from the file)")
+    )
     add_storage_option(reading, "input-", "an fsspec option for the input alone")
 
     writing = parser.add_argument_group("output")
@@ -103,6 +114,25 @@ def add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_c
         "--workers", type=_values.positive, metavar="N", help="worker processes (default: 1)"
     )
     return writing
+
+
+def _add_table_reading(group: Any) -> None:
+    group.add_argument("--encoding", metavar="E", help="such as cp1252")
+    group.add_argument(
+        "--delimiter", type=_values.delimiter, metavar="C", help="one character, or tab"
+    )
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row names the columns",
+    )
+    group.add_argument(
+        "--skip-lines", type=_values.count, metavar="N", help="lines above the header"
+    )
+    group.add_argument(
+        "--load-files", metavar="COLUMN", help="add the file at each path, as content_bytes"
+    )
 
 
 def add_model_loading(parser: Any) -> None:

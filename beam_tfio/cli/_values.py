@@ -41,6 +41,30 @@ def mapping(text: str) -> dict[str, str]:
     return dict(map(pair, text.split(",")))
 
 
+def names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.split(",")))
+
+
+def delimiter(text: str) -> str:
+    return "\t" if text in ("tab", "\\t") else text
+
+
+def fractions(text: str) -> dict[str, float]:
+    pairs = [item.partition("=") for item in text.split(",")]
+    try:
+        shares = {name: float(share) for name, _, share in pairs}
+    except ValueError:
+        shares = {}
+    is_sound = len(shares) == len(pairs) and all(
+        re.fullmatch(r"\w+", name) and share > 0 for name, share in shares.items()
+    )
+    if not is_sound or abs(sum(shares.values()) - 1) > 1e-6:
+        raise ArgumentTypeError(
+            f"expected names with fractions that add up to 1, such as train=0.8,eval=0.2; got {text!r}"
+        )
+    return shares
+
+
 def storage_options(arguments: Namespace, role: str | None = None) -> dict[str, Any]:
     """A dot in a name nests it. A value that is JSON is taken as such."""
     options: dict[str, Any] = {}

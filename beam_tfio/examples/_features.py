@@ -187,7 +187,11 @@ def _stored_lists(name: str, array: pa.Array, narrowed: Counter[str], exact: boo
         try:
             stored = cast_numbers(numbers, np.dtype(np.float32 if kind == FLOAT else np.int64))
         except DataError as error:
-            remedy = "floats='exact' (--floats exact)" if kind == FLOAT else "the type string"
+            remedy = (
+                "floats='exact' (--floats exact)"
+                if kind == FLOAT
+                else "the type string in a schema"
+            )
             raise DataError(f"Column {name!r} {error}. Store it with {remedy}.") from None
         if numbers.dtype == np.float64:
             narrowed[name] += int(np.count_nonzero((stored != numbers) & ~np.isnan(numbers)))

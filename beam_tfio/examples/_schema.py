@@ -1,8 +1,10 @@
 """Schemas: a name and a type for each column, as Arrow holds them and as JSON spells them."""
 
+import functools
+import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -10,6 +12,8 @@ import pyarrow as pa
 
 from beam_tfio._errors import DataError, NewerFormatError, NoMatchError, OptionError
 from beam_tfio.examples._arrays import is_bytes, is_list, is_text
+from beam_tfio.records._find import InputFile
+from beam_tfio.records._manifest import FORMAT as MANIFEST_FORMAT
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location, StorageOptions, Url
 from beam_tfio.storage._reading import read_all
@@ -84,45 +88,75 @@ def widest(first: pa.Schema, second: pa.Schema) -> pa.Schema:
 
 def load_schema(schema: SchemaLike, storage_options: StorageOptions = None) -> pa.Schema:
     if isinstance(schema, pa.Schema):
-        return pa.schema([field.with_type(canonical(field.type)) for field in schema])
+        fields = [pa.field(field.name, canonical(field.type)) for field in schema]
+        return pa.schema(
+            [exact(new) if is_exact(old) else new for old, new in zip(schema, fields, strict=True)]
+        )
     if isinstance(schema, (str, os.PathLike)):
         return _read_schema_file(schema, storage_options)
     return schema_from_json(schema, "the schema")
 
 
+def common_schema(files: Sequence[InputFile]) -> pa.Schema | None:
+    """What the files' manifests say, if each has one with a schema."""
+    documents = {orjson.dumps(file.schema): file for file in files}
+    if not files or any(file.schema is None for file in documents.values()):
+        return None
+    schemas = [schema_from_json(f.schema, f"the manifest of {f.url}") for f in documents.values()]
+    for first, second in itertools.pairwise(schemas):
+        if any(
+            f.name in second.names and is_exact(f) != is_exact(second.field(f.name)) for f in first
+        ):
+            raise DataError("Only some of the inputs store their floats exactly. Read them apart.")
+    return functools.reduce(widest, schemas)
+
+
+def with_exact_floats(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([exact(field) if "double" in str(field.type) else field for field in schema])
+
+
+def select(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
+    if columns is None:
+        return schema
+    if missing := [name for name in columns if name not in schema.names]:
+        raise DataError(
+            f"The input has no column {', '.join(map(repr, missing))}. It has: {', '.join(schema.names)}."
+        )
+    return pa.schema([schema.field(name) for name in columns])
+
+
 def schema_to_json(schema: pa.Schema) -> dict[str, Any]:
-    columns = {
-        field.name: spell_type(field.type)
-        if not is_exact(field)
-        else f"exact {spell_type(field.type)}"
-        for field in schema
+    document = {
+        "version": VERSION,
+        "columns": {field.name: spell_type(field.type) for field in schema},
     }
-    return {"version": VERSION, "columns": columns}
+    exact_names = [field.name for field in schema if is_exact(field)]
+    return document | {"exact_floats": exact_names} if exact_names else document
 
 
 def schema_from_json(document: Any, origin: str) -> pa.Schema:
+    exact_names: Any = ()
     if isinstance(document, Mapping) and type(document.get("version")) is int:
         if document["version"] > VERSION:
             raise NewerFormatError(
                 f"{origin} has format version {document['version']}, and this beam-tfio reads up "
                 f"to {VERSION}. Upgrade beam-tfio."
             )
-        document = document.get("columns")
+        document, exact_names = document.get("columns"), document.get("exact_floats") or ()
     if not isinstance(document, Mapping):
         raise OptionError(
             f'Expected {origin} to map names to types, such as {{"fare": "float32"}}.'
         )
     fields = []
     for name, spelling in document.items():
-        is_exact_type = isinstance(spelling, str) and spelling.startswith("exact ")
         try:
-            field = pa.field(name, _parse_type(spelling[6:] if is_exact_type else spelling))
+            field = pa.field(name, _parse_type(spelling))
         except (TypeError, ValueError, OverflowError):
             raise OptionError(
                 f"In {origin}, column {name!r} has the unknown type {spelling!r}. "
                 f"Types are: {_KNOWN}."
             ) from None
-        fields.append(exact(field) if is_exact_type else field)
+        fields.append(exact(field) if name in exact_names else field)
     return pa.schema(fields)
 
 
@@ -178,4 +212,5 @@ def _read_schema_file(url: Url, storage_options: StorageOptions) -> pa.Schema:
         document = orjson.loads(read_all(entry).removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError as error:
         raise OptionError(f"The schema file {location} is not valid JSON: {error}.") from None
-    return schema_from_json(document, str(location))
+    is_manifest = isinstance(document, dict) and document.get("format") == MANIFEST_FORMAT
+    return schema_from_json(document.get("schema") if is_manifest else document, str(location))

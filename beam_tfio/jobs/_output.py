@@ -8,6 +8,7 @@ import apache_beam as beam
 
 from beam_tfio._errors import OptionError
 from beam_tfio.examples._schema import SchemaLike
+from beam_tfio.jobs._run import Outcome
 from beam_tfio.records._block import Failure
 from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._commit import refuse_existing, remove_set
@@ -26,6 +27,7 @@ class Output:
     compression: str = "auto"
     overwrite: bool = False
     num_shards: int = 0
+    shard_bytes: int | None = None
     raw_csv: bool = False
     storage_options: StorageOptions = None
 
@@ -55,6 +57,7 @@ class Output:
                 self.format, Compression.parse(self.compression).codec
             ),
             "num_shards": self.num_shards,
+            "target_bytes_per_shard": self.shard_bytes,
             "compression_type": self.compression,
             "manifest": True,
             "if_exists": "replace" if self.overwrite else "fail",
@@ -65,17 +68,21 @@ class Output:
             return WriteToTFRecord(url, **options)
         return WriteToTable(url, format=self.format, schema=schema, raw_csv=self.raw_csv, **options)
 
-    def write_failures(self, failures: Any, checks: tuple[Any, ...]) -> None:
+    def write_failures(self, failures: list[Any], checks: tuple[Any, ...]) -> None:
         sink = WriteToTable(self._location(_FAILURES).url, storage_options=self.storage_options)
         _ = (
             failures
+            | "AllFailures" >> beam.Flatten()
             | "FailureRows" >> beam.Map(_failure_row)
             | "WriteFailures" >> sink._commit_after(*checks)
         )
 
-    def drop_failure_files(self) -> None:
+    def tidy_failure_files(self, outcome: Outcome, max_errors: int) -> None:
         """After a run with no failures, such files would be empty, or an earlier run's."""
-        remove_set(self.failure_names)
+        # Some runners report no counters, and then it is not known that no row failed.
+        none_failed = outcome.counters and not outcome.counters["rows_failed"]
+        if outcome.is_finished and (none_failed or not max_errors):
+            remove_set(self.failure_names)
 
     def _location(self, part: str) -> Location:
         prefix = Location(self.prefix, self.storage_options)

@@ -1,21 +1,28 @@
 """The pipeline behind `beam-tfio predict`."""
 
+import contextlib
+import functools
 import logging
 from dataclasses import dataclass
 from typing import Any
 
-from beam_tfio._blocks import ListBlock
+from beam_tfio._blocks import Block, KeyedBlock, ListBlock
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.examples._columns import SOURCE_FILE, SOURCE_OFFSET
-from beam_tfio.jobs._input import RecordInput
+from beam_tfio.jobs._input import Input, Reading, TableInput
+from beam_tfio.jobs._metrics_log import MetricsLog
 from beam_tfio.jobs._output import RECORDS, Output
 from beam_tfio.jobs._run import Execution, Job, Outcome
 from beam_tfio.model._plan import ALWAYS_A_LIST, ModelOptions, Plan
 from beam_tfio.model._preview import Preview, preview
 from beam_tfio.model._tensorflow import require_tensorflow
+from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._examples import EncodeExamples
+from beam_tfio.transforms._gathering import map_blocks
 from beam_tfio.transforms._predict import Predict
 from beam_tfio.transforms._runners import cores, is_embedded, parallelism
+from beam_tfio.transforms._schema_note import SchemaNote, with_note
+from beam_tfio.transforms._tolerance import RowsAndFailures, check_total
 
 _PREVIEW_ROWS = 32
 _LOG = logging.getLogger("beam_tfio")
@@ -25,12 +32,13 @@ _LOG = logging.getLogger("beam_tfio")
 class PredictJob:
     model: str
     model_options: ModelOptions
-    input: RecordInput
+    input: Input
     output: Output
     max_errors: int = 0
     with_source: bool = False
     redistribute: bool | None = None
     """None decides from the sizes of the files."""
+    metrics_log: MetricsLog | None = None
 
 
 def check_predict(job: PredictJob, plan: Plan) -> Preview:
@@ -44,7 +52,7 @@ def check_predict(job: PredictJob, plan: Plan) -> Preview:
             f"--with-source adds the columns {SOURCE_FILE} and {SOURCE_OFFSET}, which this output "
             "has no room for. Leave it out."
         )
-    first = next(job.input.first_blocks(), ListBlock([]))
+    first = job.input.first_block()
     found = (
         preview(plan, first.slice(0, min(len(first), _PREVIEW_ROWS))) if len(first) else Preview()
     )
@@ -62,38 +70,61 @@ def check_predict(job: PredictJob, plan: Plan) -> Preview:
 
 
 def run_predict(job: PredictJob, execution: Execution) -> Outcome:
-    with Job(execution) as running:
-        pipeline, options = running.pipeline, job.model_options.copy()
-        if is_embedded(pipeline) and parallelism(pipeline) > 1 and not options.get("threads"):
-            options["threads"] = max(1, cores() // parallelism(pipeline))
-        predict = Predict(job.model, **options)
-        plan = predict._fn._plan
-        check_predict(job, plan)
-        if is_embedded(pipeline):
-            require_tensorflow()
-
-        redistribute = job.redistribute
-        if redistribute is None:
-            redistribute = job.input.would_leave_workers_idle(pipeline)
-        instances = job.input.read(pipeline, with_source=job.with_source, redistribute=redistribute)
-        checks: tuple[Any, ...] = ()
-        if job.max_errors:
-            # The threshold is for a run in which every row fails, however few there are.
-            tolerant = predict.with_exception_handling(
-                max_errors=job.max_errors, threshold=1 - 1e-12
-            )
-            result = instances | "Predict" >> tolerant
-            rows, checks = result.rows, result._checks
-            job.output.write_failures(result.failures, checks)
-        else:
-            rows = instances | "Predict" >> predict
+    log = job.metrics_log
+    with Job(execution, log.hear if log else None) as running:
+        rows, checks = _predictions(job, running, _transform(job, running))
         running.show_progress_of(rows)
-        if job.output.format == RECORDS and not plan.prediction_logs:
-            rows |= "Encode" >> EncodeExamples(flatten=True)
+        if job.output.format == RECORDS and not job.model_options.get("prediction_logs"):
+            rows = with_note(rows, SchemaNote()) | "Encode" >> EncodeExamples(flatten=True)
         _ = rows | "Write" >> job.output.sink()._commit_after(*checks)
-        outcome = running.run([job.output.names(), job.output.failure_names])
-    # Some runners report no counters, and then it is not known that no row failed.
-    none_failed = outcome.counters["rows_predicted"] and not outcome.counters["rows_failed"]
-    if outcome.is_finished and (none_failed or not job.max_errors):
-        job.output.drop_failure_files()
+        with log or contextlib.nullcontext():
+            outcome = running.run([job.output.names(), job.output.failure_names])
+            if log and outcome.is_finished:
+                log.finish(outcome)
+    job.output.tidy_failure_files(outcome, job.max_errors)
     return outcome
+
+
+def _transform(job: PredictJob, running: Job) -> Predict:
+    pipeline, options = running.pipeline, job.model_options.copy()
+    if is_embedded(pipeline) and parallelism(pipeline) > 1 and not options.get("threads"):
+        options["threads"] = max(1, cores() // parallelism(pipeline))
+    predict = Predict(job.model, **options)
+    check_predict(job, predict._fn._plan)
+    if is_embedded(pipeline):
+        require_tensorflow()
+    if job.metrics_log and running.channel:
+        predict._fn._on_latency = functools.partial(running.channel.send, "latency")
+    return predict
+
+
+def _predictions(job: PredictJob, running: Job, predict: Predict) -> tuple[Any, tuple[Any, ...]]:
+    """The rows, and the checks that their commit must wait for."""
+    redistribute = job.redistribute
+    if redistribute is None:
+        redistribute = job.input.would_leave_workers_idle(running.pipeline)
+    # A table's blocks do not know their lines, so the keys carry them as far as any error.
+    with_source = job.with_source or isinstance(job.input, TableInput)
+    instances = running.pipeline | "Read" >> job.input.source(
+        Reading(with_source, redistribute, job.max_errors)
+    )
+    checks: tuple[Any, ...] = ()
+    if job.max_errors:
+        steps = [instances] if isinstance(instances, RowsAndFailures) else []
+        # The threshold is for a run in which every row fails, however few there are.
+        tolerant = predict.with_exception_handling(max_errors=job.max_errors, threshold=1 - 1e-12)
+        steps.append((instances.rows if steps else instances) | "Predict" >> tolerant)
+        rows, failures = steps[-1].rows, [step.failures for step in steps]
+        checks = (*steps[-1]._checks, check_total(failures, job.max_errors))
+        job.output.write_failures(failures, checks)
+        for index, some in enumerate(failures):
+            running.show_progress_of(some, "failures", f"FailureProgress{index}")
+    else:
+        rows = instances | "Predict" >> predict
+    if with_source and not job.with_source:
+        rows = unpack(map_blocks(rows, "DropSources", _without_keys), Any, "UnpackRows")
+    return rows, checks
+
+
+def _without_keys(block: Block) -> Block:
+    return block.values if isinstance(block, KeyedBlock) else ListBlock([row for _, row in block])

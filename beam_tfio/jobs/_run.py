@@ -40,8 +40,7 @@ class Execution:
 class Outcome:
     seconds: float
     counters: Counter[str] = field(default_factory=Counter)
-    by_step: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the top-level step and the counter's name."""
+    mean_latency_us: float | None = None
     is_finished: bool = True
     """False if the job was only described, as for a Dataflow template."""
 
@@ -49,9 +48,17 @@ class Outcome:
 class Job:
     """A pipeline being built. Use it as a context manager, and call `run` inside."""
 
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
-        self._supervisor = Supervisor(execution.on_progress)
+    def __init__(
+        self, execution: Execution, on_news: Callable[[str, Any], None] | None = None
+    ) -> None:
+        def listen(kind: str, value: Any) -> None:
+            if kind == "rows" and execution.on_progress:
+                execution.on_progress(value)
+            if on_news:
+                on_news(kind, value)
+
+        self._is_followed = bool(execution.on_progress or on_news)
+        self._supervisor = Supervisor(listen)
         self.pipeline = make_pipeline(
             execution.flags, execution.workers, self._supervisor.channel.path
         )
@@ -62,9 +69,18 @@ class Job:
     def __exit__(self, *exception: object) -> None:
         self._supervisor.close()
 
-    def show_progress_of(self, rows: Any) -> None:
-        if self._execution.on_progress and is_on_this_machine(self.pipeline):
-            _ = rows | "Progress" >> beam.ParDo(_Tick(self._supervisor.channel))
+    @property
+    def channel(self) -> Channel | None:
+        """For live news, if somebody is listening and the workers can reach them."""
+        return (
+            self._supervisor.channel
+            if self._is_followed and is_on_this_machine(self.pipeline)
+            else None
+        )
+
+    def show_progress_of(self, elements: Any, kind: str = "rows", label: str = "Progress") -> None:
+        if self.channel:
+            _ = elements | label >> beam.ParDo(_Tick(self.channel, kind))
 
     def run(self, outputs: Iterable[ShardNames]) -> Outcome:
         """If the job fails, the temporary files of `outputs` are removed."""
@@ -83,12 +99,15 @@ class Job:
             raise ours from None
         if result is None:
             return Outcome(0, is_finished=False)
-        outcome = Outcome(time.perf_counter() - started)
-        for metric in result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))["counters"]:
-            name = metric.key.metric.name
-            outcome.counters[name] += metric.result
-            outcome.by_step[_top_step(metric.key.step), name] += metric.result
-        return outcome
+        seconds = time.perf_counter() - started
+        metrics = result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))
+        counters: Counter[str] = Counter()
+        for metric in metrics["counters"]:
+            counters[metric.key.metric.name] += metric.result
+        latencies = [
+            m.result for m in metrics["distributions"] if m.key.metric.name == "batch_latency_us"
+        ]
+        return Outcome(seconds, counters, latencies[0].mean if latencies else None)
 
     def _run_to_the_end(self) -> Any:
         result = self.pipeline.run()
@@ -99,8 +118,8 @@ class Job:
 
 
 class _Tick(beam.DoFn):
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, kind: str) -> None:
+        self._channel, self._kind = channel, kind
 
     def start_bundle(self) -> None:
         self._rows = 0
@@ -114,17 +133,13 @@ class _Tick(beam.DoFn):
         self._add(len(block))
 
     def finish_bundle(self) -> None:
-        self._channel.send("rows", self._rows)
+        self._channel.send(self._kind, self._rows)
 
     def _add(self, rows: int) -> None:
         self._rows += rows
         if time.monotonic() - self._sent_at > _TICK_SECONDS:
-            self._channel.send("rows", self._rows)
+            self._channel.send(self._kind, self._rows)
             self._rows, self._sent_at = 0, time.monotonic()
-
-
-def _top_step(step: str) -> str:
-    return re.split("[/-]", step.removeprefix("ref_AppliedPTransform_"))[0]
 
 
 def _our_error_in(error: BaseException) -> BaseException | None:

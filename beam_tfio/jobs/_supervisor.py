@@ -1,5 +1,6 @@
 """Following a job on this machine: its news, and the lives of its worker processes."""
 
+import functools
 import logging
 import os
 import tempfile
@@ -19,7 +20,8 @@ _LOG = logging.getLogger("beam_tfio")
 
 
 class Supervisor:
-    def __init__(self, on_progress: Callable[[int], None] | None) -> None:
+    def __init__(self, on_other_news: Callable[[str, Any], None]) -> None:
+        self._on_other_news = on_other_news
         self._scratch = tempfile.TemporaryDirectory(prefix="beam-tfio-job-")
         self.channel = Channel(Path(self._scratch.name, "channel"))
         self.channel.path.touch()
@@ -29,7 +31,6 @@ class Supervisor:
             "worker": self._started.add,
             "finished": self._finished.add,
             "warning": lambda message: _LOG.warning("%s", message),
-            "rows": on_progress or (lambda rows: None),
         }
 
     def run(self, job: Callable[[], Any], *, in_background: bool) -> Any:
@@ -67,7 +68,7 @@ class Supervisor:
             is_last_round = bool(wait([outcome], _POLL_SECONDS).done)
             gone = {worker for worker in self._started if _is_gone(worker)}
             for kind, value in self.channel.receive():
-                self._on_news[kind](value)
+                self._on_news.get(kind, functools.partial(self._on_other_news, kind))(value)
             if gone - self._finished and not outcome.done():
                 raise JobError(
                     "A worker process died, perhaps for lack of memory. Use fewer --workers or a "

@@ -42,8 +42,11 @@ class Batch:
     def place_of(self, position: int) -> str | None:
         if origin := self._origin(position):
             return str(origin)
-        source = self.failure(position, "")[1].source
-        return source and f"{source.file} at offset {source.offset}"
+        instance, source, _ = self.failure(position, "")[1]
+        return (
+            source
+            and f"{source.file} at {'offset' if isinstance(instance, bytes) else 'line'} {source.offset}"
+        )
 
     def hand_back(self, rows: Block, positions: Indices) -> Iterator[Part]:
         """`rows`, which are those at `positions`, with their keys and stamps again."""

@@ -11,7 +11,10 @@ FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
 
 
 class Source(NamedTuple):
-    """Where a record was read. In a compressed file, the offset counts uncompressed bytes."""
+    """Where a record was read. In a compressed file, the offset counts uncompressed bytes.
+
+    For a row of a table it is the line number; in Parquet, the row number. Both start at 1.
+    """
 
     file: str
     offset: int

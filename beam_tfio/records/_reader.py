@@ -88,7 +88,8 @@ def _read_unindexed(
         for item in _decode(decoder, pieces):
             if isinstance(item, RecordBlock):
                 head, tail = item.origin, item.origin_of(len(item) - 1)
-                assert head is not None and tail is not None
+                assert head is not None
+                assert tail is not None
                 if tail.offset < span.start:
                     continue
                 stop = stop_after(tail)

@@ -1,6 +1,7 @@
 """Decompressing a stream in bounded steps, and noticing when it ends early."""
 
 import bz2
+import itertools
 import lzma
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,11 +10,13 @@ from typing import Any
 import zstandard
 
 from beam_tfio._blocks import BLOCK_BYTES
-from beam_tfio.storage._codecs import PLAIN, fast_zlib
+from beam_tfio.storage._codecs import AUTO, PLAIN, fast_zlib, recognise
+from beam_tfio.storage._reading import in_blocks
 
 # zstandard cannot cap its output, so its input is capped: 1 KiB expands to 32 MiB at most.
 _ZSTD_STEP = 1 << 10
 _STEP = 512 << 10
+_LEAST_EVIDENCE_BYTES = 1 << 10
 _LIBRARY_ERRORS = (zlib.error, fast_zlib.error, lzma.LZMAError, zstandard.ZstdError, OSError)
 
 
@@ -40,6 +43,22 @@ def decompress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
                 data, decoder = decoder.unused_data, None
     if decoder is not None:
         raise StreamError(f"the {codec} stream stops before its end", truncated=True)
+
+
+def sniffed(chunks: Iterable[bytes], codec: str = AUTO) -> tuple[str, Iterator[bytes]]:
+    """The codec and content of a file whose plain form can start with any bytes."""
+    blocks = in_blocks(chunks)
+    head = next(blocks, b"")
+    if codec == AUTO:
+        codec = recognise(head)
+        # These signatures are short enough to occur by chance, so the start must also decode.
+        if codec in ("zlib", "bzip2") or head.startswith(b"]"):
+            try:
+                list(itertools.islice(filter(None, decompress([head], codec)), 2))
+            except StreamError as error:
+                is_cut = error.truncated and len(head) > _LEAST_EVIDENCE_BYTES
+                codec = codec if is_cut else PLAIN
+    return codec, in_blocks(decompress(itertools.chain([head], blocks), codec))
 
 
 def decompress_segment(chunks: Iterable[bytes], codec: str, *, first: bool) -> Iterator[bytes]:

@@ -106,6 +106,11 @@ class Location:
             other._resolved = filesystem, filesystem._strip_protocol(other._head)
         return other
 
+    def elsewhere(self, url: str) -> "Location":
+        """Any other URL. The options go along only to the same protocol."""
+        other = Location(url)
+        return Location(url, self._options) if other.protocol == self.protocol else other
+
     @property
     def path(self) -> str:
         """The path as its filesystem spells it."""

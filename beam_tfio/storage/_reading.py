@@ -193,3 +193,47 @@ class ChunkStream(io.RawIOBase):
             target[filled : filled + count] = self._rest[:count]
             self._rest, filled = self._rest[count:], filled + count
         return filled
+
+
+class RetryingFile(io.RawIOBase):
+    """A seekable file whose every read is retried, for formats that jump about."""
+
+    def __init__(self, file: Entry) -> None:
+        self.failure: StorageError | None = None
+        """Kept here, because a native library may report it as its own error."""
+        self._file = file
+        self._stream: IO[bytes] | None = None
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size or 0)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        attempts = Attempts("read", self._file.location)
+        try:
+            while True:
+                try:
+                    self._stream = self._stream or open_file(self._file)
+                    self._stream.seek(self._position)
+                    data = self._stream.read(size)
+                    self._position += len(data)
+                    return data
+                except Exception as error:
+                    self._stream = None
+                    attempts.wait_or_raise(error)
+                    check_unchanged(self._file)
+        except StorageError as error:
+            self.failure = error
+            raise
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        super().close()

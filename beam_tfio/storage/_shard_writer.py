@@ -25,7 +25,6 @@ class OpenShard(Protocol):
 
 class ShardFormat(ABC):
     name: str
-    manifest_schema: dict[str, Any] | None = None
 
     def __init__(self, compression: Compression) -> None:
         self.compression = compression
@@ -48,9 +47,15 @@ class ShardLimits:
     max_records: int | None = None
     max_bytes: int | None = None
     """Before compression."""
+    target_bytes: int | None = None
+    """As stored, and roughly: a compressor holds some of its output back."""
 
     def __post_init__(self) -> None:
-        limits = {"max_records_per_shard": self.max_records, "max_bytes_per_shard": self.max_bytes}
+        limits = {
+            "max_records_per_shard": self.max_records,
+            "max_bytes_per_shard": self.max_bytes,
+            "target_bytes_per_shard": self.target_bytes,
+        }
         for name, limit in limits.items():
             if limit is not None and (not isinstance(limit, int) or limit < 1):
                 raise OptionError(f"{name} must be a positive whole number, got {limit!r}.")
@@ -110,6 +115,11 @@ class RollingWriter:
             count = min(count, self._limits.max_records - self._records)
         if self._limits.max_bytes is not None:
             count = min(count, block.count_within(max(0, self._limits.max_bytes - self._nbytes)))
+        if (target := self._limits.target_bytes) is not None:
+            room = target - (self._shard.size if self._shard else 0)
+            count = (
+                min(count, max(1, block.count_within(max(room, target // 32)))) if room > 0 else 0
+            )
         return count
 
     def _finish_shard(self) -> None:

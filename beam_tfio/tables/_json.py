@@ -148,6 +148,9 @@ def _arrow_cells(array: pa.Array, name: str) -> pa.Array | None:
         return with_nulls(json_objects(fields, len(array)), nulls_of(array))
     if types.is_integer(array.type) or types.is_boolean(array.type):
         return array.cast(pa.large_string()).cast(pa.large_binary())
+    if getattr(array.type, "unit", None) == "ns" and not types.is_duration(array.type):
+        # Python's own times stop at microseconds.
+        return _text_cells(pc.replace_substring(array.cast(pa.large_string()), " ", "T"))
     if types.is_floating(array.type):
         cells = _number_cells(array.cast(pa.float64()).fill_null(0).to_numpy())
         return None if cells is None else with_nulls(cells, nulls_of(array))

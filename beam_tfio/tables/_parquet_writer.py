@@ -87,7 +87,7 @@ class _ParquetShard:
 
     @property
     def size(self) -> int:
-        return self._file.size
+        return self._file.size + self._held
 
     def write(self, block: ColumnBlock) -> None:
         self._batches.append(pa.record_batch(list(block.columns.values()), schema=self._schema))

@@ -62,11 +62,11 @@ class _BlockCoder(beam.coders.Coder):
 registry.register_coder(Block, _BlockCoder)
 
 
-def unpack(blocks: Any, element_type: Any) -> Any:
+def unpack(blocks: Any, element_type: Any, label: str = "Unpack") -> Any:
     """From blocks as elements, which can cross a shuffle, to blocks as batches of their elements."""
     if runner_name(blocks.pipeline).endswith("DirectRunner"):
         _teach_bundle_based_runner()
-    return blocks | "Unpack" >> beam.ParDo(_Unpack(element_type))
+    return blocks | label >> beam.ParDo(_Unpack(element_type))
 
 
 def _teach_bundle_based_runner() -> None:

@@ -1,7 +1,7 @@
 """A base for DoFns that work on blocks, whether blocks or single elements arrive."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -63,3 +63,16 @@ class Gathering(beam.DoFn):
 
     def _drain(self) -> Iterable[Any]:
         return self._process_block(self._buffer.take(), self._stamp) if self._buffer else ()
+
+
+def map_blocks(elements: Any, label: str, function: Callable[[Block], Block]) -> Any:
+    """Gives blocks as elements."""
+    return elements | label >> beam.ParDo(_MapBlocks(function)).with_output_types(Block)
+
+
+class _MapBlocks(Gathering):
+    def __init__(self, function: Callable[[Block], Block]) -> None:
+        self._function = function
+
+    def _process_block(self, block: Block, stamp: Stamp) -> Iterator[Any]:
+        yield stamped(self._function(block), stamp)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
 import apache_beam as beam
@@ -15,17 +15,13 @@ from beam_tfio.storage._location import Url
 from beam_tfio.transforms._gathering import Gathering, Stamp, stamped
 from beam_tfio.transforms._reporting import count, observe
 from beam_tfio.transforms._runners import threads_for_model
+from beam_tfio.transforms._schema_note import SchemaNote, with_note
 from beam_tfio.transforms._tolerance import FAILURES, Tolerance, with_failures
 
 
 def count_load(seconds: float) -> None:
     count("model_loads")
     observe("model_load_ms", seconds * 1e3)
-
-
-def count_call(rows: int, seconds: float) -> None:
-    observe("batch_size", rows)
-    observe("batch_latency_us", seconds * 1e6)
 
 
 class LocalPredictDoFn(Gathering):
@@ -39,6 +35,7 @@ class LocalPredictDoFn(Gathering):
         self._plan = make_plan(model, **options)
         self._tolerance: Tolerance | None = None
         self._yields_blocks = False
+        self._on_latency: Callable[[float], None] | None = None
 
     def setup(self) -> None:
         self._predictor: Predictor | None = None
@@ -63,9 +60,15 @@ class LocalPredictDoFn(Gathering):
             tolerant=self._tolerance is not None,
             give_up_after=self._tolerance.give_up_after if self._tolerance else GIVE_UP_AFTER,
             on_load=count_load,
-            on_call=count_call,
+            on_call=self._count_call,
         )
         return self._emit(self._predictor.add(block, stamp))
+
+    def _count_call(self, rows: int, seconds: float) -> None:
+        observe("batch_size", rows)
+        observe("batch_latency_us", seconds * 1e6)
+        if self._on_latency:
+            self._on_latency(seconds)
 
     def _finish(self) -> Iterable[Any]:
         return self._emit(self._predictor.flush()) if self._predictor else ()
@@ -140,9 +143,11 @@ class Predict(beam.PTransform[Any, Any]):
         fn._plan = dataclasses.replace(
             plan, load_options=dataclasses.replace(plan.load_options, threads=threads)
         )
-        return with_failures(
-            instances, "Run", fn, self._tolerance, _row_type(instances.element_type, plan)
-        )
+        row_type = _row_type(instances.element_type, plan)
+        result = with_failures(instances, "Run", beam.ParDo(fn), self._tolerance, row_type)
+        if not plan.keep:  # A signature's types never vary, but a kept field's may.
+            with_note(result if self._tolerance is None else result.rows, SchemaNote())
+        return result
 
     def display_data(self) -> dict[str, Any]:
         return self._fn.display_data()

@@ -12,11 +12,12 @@ from apache_beam.transforms.display import DisplayDataItem
 
 from beam_tfio._blocks import Block, KeyedBlock, ListBlock
 from beam_tfio._errors import BeamTfioError, DataError
+from beam_tfio.examples._schema import common_schema
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import MAX_CORRUPT, Losses, ReadOptions
 from beam_tfio.records._decoder import MAX_RECORD_BYTES
 from beam_tfio.records._find import Finder, InputFile
-from beam_tfio.records._reader import read_blocks
+from beam_tfio.records._reader import Claim, read_blocks
 from beam_tfio.records._spans import Boundary, Span, span_bytes_for, split, whole_span
 from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._location import StorageOptions
@@ -24,7 +25,8 @@ from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._inputs import Inputs, location_of_element
 from beam_tfio.transforms._redistribute import Redistribute
 from beam_tfio.transforms._reporting import count, count_loss, report_source
-from beam_tfio.transforms._runners import parallelism
+from beam_tfio.transforms._runners import can_split_dofns, parallelism
+from beam_tfio.transforms._schema_note import SchemaNote, with_note
 from beam_tfio.transforms._span_tracker import SpanTracker
 
 _MIN_ELEMENT_SPAN_BYTES = 64 << 20
@@ -72,7 +74,19 @@ class ReadFromTFRecord(beam.PTransform[Any, Any]):
 
     def expand(self, begin: Any) -> Any:
         match = _MatchInputs(self._inputs, self._reading.options, parallelism(begin.pipeline))
-        return self._reading.apply(begin.pipeline | beam.Impulse() | "Match" >> beam.ParDo(match))
+        records = self._reading.apply(
+            begin.pipeline | beam.Impulse() | "Match" >> beam.ParDo(match)
+        )
+        return with_note(records, SchemaNote(self._manifest_schema))
+
+    def _manifest_schema(self) -> Any:
+        if self._inputs.is_deferred:
+            return None
+        return common_schema(
+            Finder(self._reading.options, quiet=True).find(
+                self._inputs.locations(), allow_empty=True
+            )
+        )
 
     def display_data(self) -> dict[str, Any]:
         pattern = DisplayDataItem(str(self._inputs), label="File Pattern")
@@ -127,7 +141,8 @@ class _Reading:
         return type(self.coder) is not beam.coders.BytesCoder
 
     def apply(self, tasks: Any) -> Any:
-        blocks = tasks | "Read" >> beam.ParDo(_ReadSpans(self)).with_output_types(Block)
+        reader = _ReadSpans(self) if can_split_dofns(tasks.pipeline) else _ReadWholeFiles(self)
+        blocks = tasks | "Read" >> beam.ParDo(reader).with_output_types(Block)
         if self.redistribute:
             blocks |= Redistribute()
         record_type: Any = Any if self.decodes else bytes
@@ -138,7 +153,15 @@ class _Reading:
         }
         return unpack(blocks, element_type[self.key])
 
-    def elements_of(self, block: RecordBlock, file: InputFile) -> Block:
+    def read(
+        self, file: InputFile, span: Span | None = None, claim: Claim | None = None
+    ) -> Iterator[Block]:
+        for block in read_blocks(file, self.options, Losses(self.options, count_loss), span, claim):
+            count("records_read", len(block))
+            count("bytes_read", block.nbytes)
+            yield self._elements_of(block, file)
+
+    def _elements_of(self, block: RecordBlock, file: InputFile) -> Block:
         values = self._decoded(block) if self.decodes else block
         if self.key is None:
             return values
@@ -208,6 +231,14 @@ class _MatchElements(beam.DoFn):
         yield from _tasks(files, span_bytes)
 
 
+class _ReadWholeFiles(beam.DoFn):
+    def __init__(self, reading: _Reading) -> None:
+        self._reading = reading
+
+    def process(self, task: Any) -> Iterator[Any]:
+        return self._reading.read(task.file)
+
+
 class _ReadSpans(beam.DoFn, RestrictionProvider):
     def __init__(self, reading: _Reading) -> None:
         self._reading = reading
@@ -229,9 +260,5 @@ class _ReadSpans(beam.DoFn, RestrictionProvider):
             tracker.try_claim(boundary)
             return int(tracker.current_restriction().stop)
 
-        options, span = self._reading.options, tracker.current_restriction()
-        for block in read_blocks(task.file, options, Losses(options, count_loss), span, claim):
-            count("records_read", len(block))
-            count("bytes_read", block.nbytes)
-            yield self._reading.elements_of(block, task.file)
+        yield from self._reading.read(task.file, tracker.current_restriction(), claim)
         claim(Boundary(0, whole_span(task.file).stop))

@@ -3,7 +3,12 @@
 import os
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, FlinkRunnerOptions
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    DirectOptions,
+    FlinkRunnerOptions,
+    StandardOptions,
+)
 
 _ASSUMED_CLUSTER_SLOTS = 64
 
@@ -22,6 +27,12 @@ def is_embedded(pipeline: beam.Pipeline) -> bool:
 
 def is_on_this_machine(pipeline: beam.Pipeline) -> bool:
     return is_embedded(pipeline) or runner_name(pipeline).endswith(("DirectRunner", "PrismRunner"))
+
+
+def can_split_dofns(pipeline: beam.Pipeline) -> bool:
+    """When streaming, DirectRunner may fall back on a runner that has no splittable DoFns."""
+    is_streaming = pipeline.options.view_as(StandardOptions).streaming
+    return not (is_streaming and runner_name(pipeline).endswith("DirectRunner"))
 
 
 def parallelism(pipeline: beam.Pipeline) -> int:

@@ -9,102 +9,50 @@ from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.value_provider import ValueProvider
-from apache_beam.transforms.display import DisplayDataItem
+import numpy as np
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_tfio._blocks import Block, ElementBuffer
-from beam_tfio._errors import OptionError
+from beam_tfio._blocks import BLOCK_ROWS, Block, ElementBuffer
+from beam_tfio.examples._schema import schema_to_json
 from beam_tfio.records._manifest import Manifest
-from beam_tfio.storage._commit import Move, check_if_exists, commit, plan, refuse_existing
-from beam_tfio.storage._location import Location, StorageOptions
+from beam_tfio.storage._commit import Move, commit, plan, refuse_existing
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.storage._shard_file import Shard
-from beam_tfio.storage._shard_names import DEFAULT_TEMPLATE, ShardNames, check_template
-from beam_tfio.storage._shard_writer import RollingWriter, ShardFormat, ShardLimits
-from beam_tfio.transforms._reporting import count, report_sink, settled, shown
+from beam_tfio.storage._shard_writer import RollingWriter
+from beam_tfio.tables._ordering import concat_rows, row_hashes, take_rows
+from beam_tfio.transforms._destination import Destination
+from beam_tfio.transforms._reporting import count, report_sink
+from beam_tfio.transforms._schema_note import SchemaNote
 
 
-class Destination:
-    """Where and how a sink writes."""
-
-    def __init__(
-        self,
-        file_format: ShardFormat,
-        prefix: Any,
-        suffix: Any,
-        template: str | None,
-        *,
-        num_shards: int,
-        limits: ShardLimits,
-        manifest: bool,
-        if_exists: str,
-        storage_options: StorageOptions,
-    ) -> None:
-        check_template(template or "")
-        check_if_exists(if_exists)
-        if not isinstance(num_shards, int) or num_shards < 0:
-            raise OptionError(f"num_shards must be a whole number from 0 up, got {num_shards!r}.")
-        self.num_shards = 1 if template == "" else num_shards
-        if self.num_shards and limits:
-            raise OptionError(
-                "A fixed number of shards and a limit on their size contradict each other. Give "
-                "one or the other."
-            )
-        prefix, self._suffix = settled(prefix), settled(suffix)
-        if not isinstance(self._suffix, (str, ValueProvider)):
-            raise OptionError(f"file_name_suffix must be text, got {suffix!r}.")
-        self._prefix = (
-            prefix if isinstance(prefix, ValueProvider) else Location(prefix, storage_options)
-        )
-        self._storage_options = storage_options
-        self.template = DEFAULT_TEMPLATE if template is None else template
-        self.format = file_format
-        self.limits = limits
-        self.manifest = manifest
-        self.if_exists = if_exists
-        if not self.is_deferred:
-            file_format.compression.for_name(self.names().pattern)
-            if manifest and self.names().manifest is None:
-                raise OptionError(
-                    f"A manifest needs all shards in one directory, and the template {template!r} "
-                    "spreads them over several. Change the template, or pass manifest=False."
-                )
-
-    @property
-    def is_deferred(self) -> bool:
-        return isinstance(self._prefix, ValueProvider) or isinstance(self._suffix, ValueProvider)
-
-    def names(self) -> ShardNames:
-        prefix, suffix = self._prefix, self._suffix
-        if isinstance(prefix, ValueProvider):
-            prefix = Location(prefix.get(), self._storage_options)
-        return ShardNames(
-            prefix, self.template, suffix if isinstance(suffix, str) else suffix.get()
-        )
-
-    def writer(self) -> RollingWriter:
-        return RollingWriter(self.names(), self.format, self.limits)
-
-    def display_data(self) -> dict[str, Any]:
-        suffix = self._suffix if isinstance(self._suffix, str) else shown(self._suffix)
-        return {
-            "file_pattern": DisplayDataItem(
-                shown(self._prefix) + self.template + suffix, label="File Pattern"
-            ),
-            "format": DisplayDataItem(self.format.name, label="Format"),
-            "compression": DisplayDataItem(self.format.compression.codec, label="Compression Type"),
-            "shards": DisplayDataItem(self.num_shards, label="Number of Shards").drop_if_default(0),
-        }
+@dataclass(frozen=True)
+class Shuffle:
+    seed: int
+    buckets: int
+    """Each is sorted in memory, and starts a new shard."""
 
 
-def write_bounded(elements: Any, destination: Destination, after: Iterable[Any] = ()) -> Any:
+def write_bounded(
+    elements: Any,
+    destination: Destination,
+    note: SchemaNote,
+    after: Iterable[Any],
+    shuffle: Shuffle | None,
+) -> Any:
     """Nothing is committed until every PCollection in `after` is complete."""
     if destination.if_exists == "fail" and not destination.is_deferred:
         refuse_existing(destination.names())
     if not elements.windowing.is_default():
         elements |= "IntoGlobalWindow" >> beam.WindowInto(GlobalWindows())
-    if destination.num_shards:
+    if shuffle:
+        shards = (
+            elements
+            | "Scatter"
+            >> beam.ParDo(_Scatter(destination, shuffle)).with_output_types(tuple[int, Block])
+            | "GroupByBucket" >> beam.GroupByKey()
+            | "WriteShards" >> beam.FlatMap(_write_shuffled, destination, shuffle)
+        )
+    elif destination.num_shards:
         shards = (
             elements
             | "Deal" >> beam.ParDo(_Deal(destination)).with_output_types(tuple[int, Block])
@@ -113,11 +61,14 @@ def write_bounded(elements: Any, destination: Destination, after: Iterable[Any] 
         )
     else:
         shards = elements | "WriteShards" >> beam.ParDo(_WriteBundles(destination))
+    schemas: Any = []
+    if destination.manifest:
+        schemas = [note.known()] if note.inferred is None else beam.pvalue.AsList(note.inferred)
     waits = [beam.pvalue.AsList(collection) for collection in after]
     return (
         elements.pipeline
         | "Once" >> beam.Impulse()
-        | "Plan" >> beam.Map(_plan, destination, beam.pvalue.AsIter(shards), *waits)
+        | "Plan" >> beam.Map(_plan, destination, beam.pvalue.AsIter(shards), schemas, *waits)
         # A retried commit must see the very same plan, so it is put behind a checkpoint.
         | "Checkpoint" >> beam.Reshuffle()
         | "Commit" >> beam.FlatMap(_commit, destination).with_output_types(str)
@@ -210,16 +161,46 @@ def _write_group(group: Any, destination: Destination) -> Iterator[Any]:
     writer = destination.writer()
     for block in blocks:
         writer.write(block)
-    for shard in finished(writer):
-        yield (key, 0), shard
+    for index, shard in enumerate(finished(writer)):
+        yield (key, index), shard
+
+
+class _Scatter(_Encoding):
+    def __init__(self, destination: Destination, shuffle: Shuffle) -> None:
+        super().__init__(destination)
+        self._shuffle = shuffle
+
+    def _accept(self, encoded: Any) -> Iterator[Any]:
+        buckets = row_hashes(encoded, self._shuffle.seed) % np.uint64(self._shuffle.buckets)
+        order = np.argsort(buckets, kind="stable")
+        ordered = take_rows(encoded, order)
+        keys, starts = np.unique(buckets[order], return_index=True)
+        for key, start, stop in zip(
+            keys.tolist(), starts.tolist(), [*starts[1:].tolist(), len(order)], strict=True
+        ):
+            yield key, ordered.slice(start, stop)
+
+
+def _write_shuffled(group: Any, destination: Destination, shuffle: Shuffle) -> Iterator[Any]:
+    key, blocks = group
+    rows = concat_rows(list(blocks))
+    order = np.argsort(row_hashes(rows, shuffle.seed))
+    pieces = (
+        take_rows(rows, order[start : start + BLOCK_ROWS])
+        for start in range(0, len(order), BLOCK_ROWS)
+    )
+    return _write_group((key, pieces), destination)
 
 
 @dataclass(frozen=True)
 class _Plan:
     moves: list[Move]
+    schema: dict[str, Any] | None
 
 
-def _plan(_: bytes, destination: Destination, written: Iterable[Any], *waited_for: Any) -> _Plan:
+def _plan(
+    _: bytes, destination: Destination, written: Iterable[Any], schemas: Any, *waited_for: Any
+) -> _Plan:
     names = destination.names()
     shards = [shard for _, shard in sorted(written, key=lambda item: item[0])]
     if destination.if_exists == "fail":
@@ -229,7 +210,8 @@ def _plan(_: bytes, destination: Destination, written: Iterable[Any], *waited_fo
         lambda _: destination.writer().close(even_if_empty=True), range(missing)
     ):
         shards += padding
-    return _Plan(plan(names, destination.format.reconcile(shards, names)))
+    schema = None if not schemas or schemas[0] is None else schema_to_json(schemas[0])
+    return _Plan(plan(names, destination.format.reconcile(shards, names)), schema)
 
 
 def _commit(planned: _Plan, destination: Destination) -> list[str]:
@@ -240,9 +222,7 @@ def _commit(planned: _Plan, destination: Destination) -> list[str]:
             dataclasses.replace(step.shard, name=step.final_name.rpartition("/")[2])
             for step in moves
         ]
-        manifest = Manifest(
-            destination.format.name, tuple(shards), destination.format.manifest_schema
-        ).to_json()
+        manifest = Manifest(destination.format.name, tuple(shards), planned.schema).to_json()
     urls = commit(names, moves, manifest)
     count("shards_written", len(urls))
     for step in moves:

@@ -61,41 +61,58 @@ class RowsAndFailures(_Pair):
 
 
 def with_failures(
-    elements: Any, label: str, fn: beam.DoFn, tolerance: Tolerance | None, row_type: Any
+    elements: Any,
+    label: str,
+    step: Any,
+    tolerance: Tolerance | None,
+    row_type: Any,
+    then: Any = None,
 ) -> Any:
-    """Applies a DoFn that yields blocks as elements and, if tolerant, failures on the side."""
-    step = beam.ParDo(fn).with_output_types(Block)
+    """Applies a ParDo that yields blocks as elements and, if tolerant, failures on the side.
+
+    `then` is a transform for those blocks.
+    """
+    step = step.with_output_types(Block)
     if tolerance is None:
-        return unpack(elements | label >> step, row_type)
-    blocks, failures = elements | label >> step.with_outputs(FAILURES, main="blocks")
-    failures.element_type = Any
-    rows = unpack(blocks, row_type)
+        blocks = elements | label >> step
+    else:
+        blocks, failures = elements | label >> step.with_outputs(FAILURES, main="blocks")
+        failures.element_type = beam.typehints.Any
+    rows = unpack(blocks if then is None else blocks | then, row_type)
+    if tolerance is None:
+        return rows
     result = RowsAndFailures(rows, failures)
     if tolerance.threshold < 1 or tolerance.max_errors is not None:
-        tallies = (
-            blocks | "TallyRows" >> beam.Map(_tally_block).with_output_types(Any),
-            failures | "TallyFailures" >> beam.Map(_tally_failure).with_output_types(Any),
-        )
-        verdict = (
-            tallies
-            | beam.Flatten()
-            | "Total" >> beam.CombineGlobally(_total).without_defaults()
-            | "CheckLimits" >> beam.Map(tolerance.check)
-        )
-        result._checks = (verdict,)
+        result._checks = (_verdict([blocks], [failures], tolerance),)
     return result
 
 
+def check_total(failures: list[Any], max_errors: int) -> Any:
+    """For jobs in which several steps can set rows aside."""
+    return _verdict([], failures, Tolerance(max_errors=max_errors))
+
+
+def _verdict(blocks: list[Any], failures: list[Any], tolerance: Tolerance) -> Any:
+    tallies = [
+        some | f"Tally{index}" >> beam.Map(_tally).with_output_types(Any)
+        for index, some in enumerate([*blocks, *failures])
+    ]
+    return (
+        tallies
+        | "AllTallies" >> beam.Flatten()
+        | "Total" >> beam.CombineGlobally(_total).without_defaults()
+        | "CheckLimits" >> beam.Map(tolerance.check)
+    )
+
+
 def _place(failure: Failure) -> str:
-    return f", in {failure.source.file} at offset {failure.source.offset}" if failure.source else ""
+    return f", in {failure.source.file} at {failure.source.offset}" if failure.source else ""
 
 
-def _tally_block(block: Any) -> Any:
-    return Tally(rows=len(block))
-
-
-def _tally_failure(failure: Any) -> Any:
-    return Tally(failures=1, example=failure._replace(instance=None))
+def _tally(item: Any) -> Any:
+    if isinstance(item, Failure):
+        return Tally(failures=1, example=item._replace(instance=None))
+    return Tally(rows=len(item))
 
 
 def _total(tallies: Any) -> Any:

@@ -13,8 +13,9 @@ from beam_tfio._blocks import gather
 from beam_tfio._errors import OptionError
 from beam_tfio.storage._commit import Move, commit_one
 from beam_tfio.storage._shard_names import DEFAULT_TEMPLATE
+from beam_tfio.transforms._destination import Destination
 from beam_tfio.transforms._reporting import count, report_sink
-from beam_tfio.transforms._sink import Destination, finished
+from beam_tfio.transforms._sink import finished
 
 _WINDOW_TEMPLATE = "-W" + DEFAULT_TEMPLATE
 _REMEMBERED_WINDOWS = 10_000

@@ -13,8 +13,11 @@ from beam_tfio.storage._codecs import EXTENSIONS, Compression
 from beam_tfio.storage._location import StorageOptions
 from beam_tfio.storage._shard_writer import ShardLimits
 from beam_tfio.tables._formats import table_format
+from beam_tfio.tables._json_values import is_readable_as_text
+from beam_tfio.transforms._destination import Destination
 from beam_tfio.transforms._reporting import count
-from beam_tfio.transforms._sink import Destination, write_bounded
+from beam_tfio.transforms._schema_note import SchemaNote, note_of
+from beam_tfio.transforms._sink import Shuffle, write_bounded
 from beam_tfio.transforms._windowed_sink import write_unbounded
 
 
@@ -28,14 +31,21 @@ class Sink(beam.PTransform[Any, Any]):
         self._destination = destination
         self._triggering_frequency = triggering_frequency
         self._after: Iterable[Any] = ()
+        self._shuffle: Shuffle | None = None
 
     def expand(self, elements: Any) -> Any:
         if elements.is_bounded:
-            return write_bounded(elements, self._destination, self._after)
+            return write_bounded(
+                elements, self._destination, self._note_for(elements), self._after, self._shuffle
+            )
         return write_unbounded(elements, self._destination, self._triggering_frequency)
 
     def display_data(self) -> dict[str, Any]:
         return self._destination.display_data()
+
+    def _note_for(self, elements: Any) -> SchemaNote:
+        """Where the manifest's schema comes from."""
+        return note_of(elements) or SchemaNote()
 
     def _commit_after(self, *checks: Any) -> Self:
         """For jobs: holds the commit back until these PCollections are complete."""
@@ -57,6 +67,7 @@ class WriteToTFRecord(Sink):
         compression_level: The codec's own level.
         max_records_per_shard: Starts a new shard at this count, with no shuffle.
         max_bytes_per_shard: Likewise for bytes, counted before compression.
+        target_bytes_per_shard: Likewise, roughly, for bytes as they are stored.
         manifest: Also writes a manifest, with which readers check and split the shards.
         if_exists: `replace` an earlier output of the same names, or `fail`.
         storage_options: Passed to fsspec.
@@ -75,6 +86,7 @@ class WriteToTFRecord(Sink):
         compression_level: int | None = None,
         max_records_per_shard: int | None = None,
         max_bytes_per_shard: int | None = None,
+        target_bytes_per_shard: int | None = None,
         manifest: bool = False,
         if_exists: str = "replace",
         storage_options: StorageOptions = None,
@@ -86,7 +98,7 @@ class WriteToTFRecord(Sink):
             file_name_suffix,
             shard_name_template,
             num_shards=num_shards,
-            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard),
+            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard, target_bytes_per_shard),
             manifest=manifest,
             if_exists=if_exists,
             storage_options=storage_options,
@@ -120,16 +132,18 @@ class WriteToTable(Sink):
         compression_level: int | None = None,
         max_records_per_shard: int | None = None,
         max_bytes_per_shard: int | None = None,
+        target_bytes_per_shard: int | None = None,
         manifest: bool = False,
         if_exists: str = "replace",
         raw_csv: bool = False,
         storage_options: StorageOptions = None,
     ) -> None:
         compression = Compression.parse(compression_type, compression_level)
+        self._schema = None if schema is None else load_schema(schema, storage_options)
         file_format = table_format(
             format,
             compression,
-            None if schema is None else load_schema(schema, storage_options),
+            self._schema,
             raw_csv=raw_csv,
             on_guarded=functools.partial(count, "csv_cells_guarded"),
         )
@@ -141,12 +155,18 @@ class WriteToTable(Sink):
             else file_name_suffix,
             shard_name_template,
             num_shards=num_shards,
-            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard),
+            limits=ShardLimits(max_records_per_shard, max_bytes_per_shard, target_bytes_per_shard),
             manifest=manifest,
             if_exists=if_exists,
             storage_options=storage_options,
         )
         super().__init__(destination, triggering_frequency)
+
+    def _note_for(self, elements: Any) -> SchemaNote:
+        schema = self._schema
+        return SchemaNote(
+            lambda: schema if schema is not None and is_readable_as_text(schema) else None
+        )
 
 
 def default_suffix(file_format: str, codec: str) -> str:

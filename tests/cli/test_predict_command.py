@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorflow_serving.apis import prediction_log_pb2
 
 import beam_tfio as tfio
@@ -265,6 +266,17 @@ def test_each_url_can_have_its_own_storage_options(s3, gcs, doubler):
     )
     assert (ran.status, ran.err) == (0, "")
     assert list(map(json.loads, gcs.get("p-00000-of-00001.jsonl").splitlines())) == ROWS
+
+
+def test_metrics_are_logged_for_tensorboard(tmp_path, arguments, monkeypatch):
+    monkeypatch.setattr("beam_tfio.jobs._metrics_log._INTERVAL_SECONDS", 0)
+    write(tmp_path / "in" / "b", [example(id=-1, x=-1.0)])
+    assert cli(*arguments, "--max-errors", 1, "--metrics-logdir", tmp_path / "log").status == 0
+    log = EventAccumulator(str(tmp_path / "log")).Reload()
+    last = {tag: log.Scalars(tag)[-1].value for tag in log.Tags()["scalars"]}
+    assert (last["predict/rows"], last["predict/failures"]) == (100, 1)
+    assert min(last["predict/rows_per_second"], last["predict/batch_latency_ms"]) > 0
+    assert len(log.Scalars("predict/rows")) > 1
 
 
 def test_progress_shows_on_a_terminal(tmp_path, arguments):

@@ -146,7 +146,7 @@ def test_verify_reports_every_fault_in_one_run(tmp_path):
 
 
 def test_index_makes_foreign_shards_checkable(tmp_path):
-    write(tmp_path / "train-00000-of-00002", numbered(3000, 4000))
+    write(tmp_path / "train-00000-of-00002", numbered(3000, 5000))
     write(tmp_path / "train-00001-of-00002", numbered(2), "gzip")
     write(tmp_path / "part-07.gz", [], "gzip")
     assert "No manifest lists 3 files" in cli("verify", tmp_path).out

@@ -1,0 +1,39 @@
+"""`beam-tfio convert`."""
+
+from argparse import Namespace
+
+from beam_tfio.cli._jobs import input_of, output_of, report
+from beam_tfio.cli._terminal import amount, progress
+from beam_tfio.jobs._convert import ConvertJob, run_convert
+from beam_tfio.jobs._output import RECORDS
+from beam_tfio.jobs._pipeline_options import check_flags
+from beam_tfio.jobs._run import Execution
+
+_SHARD_BYTES = 128 << 20
+
+
+def convert(arguments: Namespace) -> None:
+    check_flags(arguments.pipeline_flags)
+    shard_bytes = None if arguments.num_shards else arguments.shard_size or _SHARD_BYTES
+    output = output_of(
+        arguments, arguments.format, "gzip" if arguments.format == RECORDS else "auto", shard_bytes
+    )
+    is_shuffled = arguments.shuffle or arguments.seed is not None
+    job = ConvertJob(
+        input_of(arguments),
+        output,
+        arguments.split or {},
+        arguments.split_by or (),
+        (arguments.seed or 0) if is_shuffled else None,
+        arguments.floats,
+        arguments.max_errors,
+    )
+    with progress("Converting", job.input.known_rows) as advance:
+        outcome = run_convert(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
+    counters = outcome.counters
+    places = [
+        (name, f"{amount(counters[f'split/{name}'], 'row')} in {output.names(f'-{name}').glob}")
+        for name in job.splits
+    ]
+    rows = counters["rows_read"] + counters["records_read"]
+    report(outcome, output, rows, places or [("output", output.names().glob)])

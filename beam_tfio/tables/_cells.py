@@ -1,0 +1,149 @@
+"""What the text in a CSV column is, and its values in a given type."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_tfio._errors import DataError
+from beam_tfio.examples._conform import conform_column
+from beam_tfio.tables._guess import EXACT_IN_FLOAT64, Kind, Seen, Stray
+from beam_tfio.tables._json_values import json_column
+
+_MISSING_WORDS = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"])
+_BOOL = r"(?i)^(true|false)$"
+_NON_FINITE = r"(?i)^(nan|[+-]?inf(inity)?)$"
+# A leading zero or plus sign marks a code or a phone number, and a number would lose it.
+_INTEGER = r"^-?(0|[1-9]\d*)$"
+_NUMBER = r"^(-?(0|[1-9]\d*)|[+-]?((0|[1-9]\d*)\.\d*|\.\d+))([eE][+-]?\d+)?$"
+_DRESSED_NUMBER = r"^[\s(+\-\p{Sc}]*\pN[\pN,]*([.\x{ff0e}]\pN+)?[\s)\-%\p{Sc}]*$"
+_SAMPLE_CELLS = 200
+_SPACES = " \u00a0\u202f"
+
+
+def grouped_pattern(decimal: str) -> str:
+    """A number with its thousands set apart."""
+    marks = ("," if decimal == "." else ".") + "'\u2019" + _SPACES
+    return rf"^[+-]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{decimal}]\d*)?$"
+
+
+def survey_cells(cells: pa.Array, decimal: str) -> Seen:
+    kinds = {Kind.FROM_CSV}
+    rest = cells.drop_null()
+    # Nearly every column is settled by its first value, or by one pattern.
+    if len(rest) and _is_text(rest[:1], decimal):
+        return frozenset([*kinds, Kind.TEXT, *_strays(rest, rest[0].as_py())])
+    if decimal != "." or not _all_match(rest, _NUMBER):
+        rest = _tidied(rest, decimal).drop_null()
+        is_word = pc.is_in(rest, _MISSING_WORDS)
+        for kind, matches in (
+            (Kind.MISSING_WORD, is_word),
+            (Kind.BOOL, pc.match_substring_regex(rest, _BOOL)),
+            (Kind.NON_FINITE, pc.match_substring_regex(rest, _NON_FINITE)),
+        ):
+            if matches.true_count:
+                kinds.add(kind)
+                is_word = pc.or_(is_word, matches)
+        rest = rest.filter(pc.invert(is_word))
+        others = rest.filter(pc.invert(pc.match_substring_regex(rest, _NUMBER)))
+        if len(others):
+            return frozenset([*kinds, Kind.TEXT, *_strays(rest, others[0].as_py())])
+    return frozenset(kinds | _number_kinds(rest))
+
+
+def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
+    """Raises DataError if a cell does not fit."""
+    types, target = pa.types, field.type
+    if target == pa.string():
+        return cells
+    if types.is_nested(target) or types.is_binary(target):
+        return json_column([_json_cell(cell, field) for cell in cells.to_pylist()], field)
+    is_number = types.is_integer(target) or types.is_floating(target) or types.is_decimal(target)
+    if is_number and decimal == ".":
+        try:
+            return _parsed(cells, field)
+        except DataError:
+            pass  # Perhaps only spaces, a word for "missing", or thousands set apart.
+    tidy = _tidied(cells, decimal if is_number else None)
+    return _parsed(pc.if_else(pc.is_in(tidy, _MISSING_WORDS), None, tidy), field)
+
+
+def _strays(cells: pa.Array, example: str) -> list[Stray]:
+    """Text in a column that is mostly numbers is likely a slip. A code such as 00123 is not."""
+    sample = cells[:_SAMPLE_CELLS]
+    is_mostly_numbers = 2 * pc.match_substring_regex(sample, _DRESSED_NUMBER).true_count >= len(
+        sample
+    )
+    is_code = example.isascii() and example.strip().lstrip("+").isdigit()
+    return [Stray(example[:40])] if is_mostly_numbers and not is_code else []
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return not pc.match_substring_regex(cells, pattern).false_count
+
+
+def _is_text(cell: pa.Array, decimal: str) -> bool:
+    tidy = _tidied(cell, decimal)
+    is_other = pc.is_in(tidy, _MISSING_WORDS).true_count or tidy.null_count
+    return not is_other and not _all_match(tidy, f"({_NUMBER})|({_BOOL})|({_NON_FINITE})")
+
+
+def _tidied(cells: pa.Array, decimal: str | None) -> pa.Array:
+    """Without spaces around them, and numbers in their plain form. An empty cell becomes null."""
+    cells = pc.utf8_trim(cells, _SPACES + "\t")
+    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    if decimal is None:
+        return cells
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    is_grouped = pc.match_substring_regex(cells, grouped_pattern(decimal))
+    if is_grouped.true_count:
+        cells = pc.if_else(
+            is_grouped, pc.replace_substring_regex(cells, rf"[^\d+\-{decimal}]", ""), cells
+        )
+    return cells if decimal == "." else pc.replace_substring(cells, ",", ".")
+
+
+def _number_kinds(numbers: pa.Array) -> set[Kind]:
+    kinds = set()
+    is_integer = pc.match_substring_regex(numbers, _INTEGER)
+    if is_integer.false_count:
+        values = numbers.cast(pa.float64()).to_numpy()
+        kinds.add(Kind.FLOAT if np.isfinite(values).all() else Kind.TEXT)
+    if is_integer.true_count:
+        try:
+            integers = (
+                (numbers.filter(is_integer) if kinds else numbers).cast(pa.int64()).to_numpy()
+            )
+        except pa.ArrowInvalid:
+            return kinds | {Kind.HUGE_INT}
+        is_big = integers.max() > EXACT_IN_FLOAT64 or integers.min() < -EXACT_IN_FLOAT64
+        kinds.add(Kind.BIG_INT if is_big else Kind.INT)
+    return kinds
+
+
+def _parsed(cells: pa.Array, field: pa.Field) -> pa.Array:
+    if not pa.types.is_floating(field.type):
+        if pa.types.is_integer(field.type):
+            # Spreadsheets and pandas write 3.0 for an integer in a column with gaps.
+            try:
+                return cells.cast(field.type)
+            except pa.ArrowInvalid:
+                cells = pc.replace_substring_regex(cells, r"^\+?(-?\d+)(\.0*)?$", r"\1")
+        return conform_column(cells, field)
+    values = conform_column(cells, field.with_type(pa.float64()))
+    infinite = pc.is_inf(values)
+    if infinite.true_count and not _all_match(cells.filter(infinite), _NON_FINITE):
+        raise DataError(f"Column {field.name!r} holds a number beyond the range of float64.")
+    return conform_column(values, field)
+
+
+def _json_cell(cell: str | None, field: pa.Field) -> Any:
+    """Lists, structs and bytes that are not text are written to CSV as JSON."""
+    if cell is None or (pa.types.is_binary(field.type) and not cell.startswith('{"b64":')):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        raise DataError(f"Column {field.name!r} holds text that is not JSON.") from None

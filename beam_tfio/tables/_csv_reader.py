@@ -1,0 +1,160 @@
+"""Runs of CSV rows to columns: with pyarrow, or row by row where a run needs a closer look."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from beam_tfio._errors import DataError
+from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.tables._cells import cell_values, survey_cells
+from beam_tfio.tables._dialect import Dialect, parse_rows
+from beam_tfio.tables._fitting import rows_that_fit
+from beam_tfio.tables._guess import Kind, Seen
+from beam_tfio.tables._options import BadRow, Rows
+from beam_tfio.tables._text import Run, TextFile, decoded, quoting_pattern
+
+
+class CsvReader:
+    def __init__(self, file: TextFile, dialect: Dialect, *, keeps_blank_rows: bool) -> None:
+        self.file = file
+        self.delimiter = dialect.delimiter
+        self.dialect = dialect
+        self._keeps_blank_rows = keeps_blank_rows
+
+    def survey(self, run: Run) -> Seen:
+        rows = self._quick_cells(run, False) or self._careful_cells(run)[0]
+        seen = {
+            name: survey_cells(cells, self.dialect.decimal)
+            for name, cells in rows.block.columns.items()
+        }
+        return {
+            n: kinds
+            for n, kinds in seen.items()
+            if n not in self.dialect.unnamed or kinds != {Kind.FROM_CSV}
+        }
+
+    def read(self, run: Run, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
+        def convert(cells: ColumnBlock) -> ColumnBlock:
+            nulls = pa.nulls(len(cells), pa.string())
+            columns = {
+                f.name: cell_values(cells.columns.get(f.name, nulls), f, self.dialect.decimal)
+                for f in schema
+            }
+            return ColumnBlock(columns, len(cells))
+
+        if rows := self._quick_cells(run, with_lines):
+            with contextlib.suppress(DataError):
+                return iter([rows._replace(block=convert(rows.block))])
+        rows, malformed = self._careful_cells(run)
+        return rows_that_fit(rows, malformed, convert)
+
+    def _body(self, run: Run) -> Run:
+        """The run without the header and what is above it."""
+        skipped = self.dialect.first_line - run.line
+        if skipped <= 0:
+            return (
+                run._replace(data=run.data.removeprefix(b"\xef\xbb\xbf")) if run.line == 1 else run
+            )
+        pieces = run.data.split(self.file.newline, skipped)
+        return Run(
+            pieces[-1] if len(pieces) > skipped else b"", self.dialect.first_line, run.offset
+        )
+
+    def _quick_cells(self, run: Run, with_lines: bool) -> Rows | None:
+        dialect, (data, line, _) = self.dialect, self._body(run)
+        has_quotes = b'"' in data
+        if not data or dialect.has_padding:
+            return None
+        if has_quotes and not quoting_pattern(dialect.delimiter, strict=True).fullmatch(data):
+            return None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=dialect.names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.delimiter, newlines_in_values=has_quotes
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(dialect.names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=dialect.quotes_all,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {name: table[name].combine_chunks() for name in dialect.names}
+        if all(pc.ends_with(cells, name).true_count for name, cells in columns.items()):
+            # Perhaps the header again, as when files are joined end to end.
+            return None
+        count = table.num_rows
+        is_one_line_each = count == data.count(self.file.newline) + (
+            not data.endswith(self.file.newline)
+        )
+        if with_lines and not is_one_line_each:
+            return None
+        return self._without_blanks(
+            Rows(ColumnBlock(columns, count), np.arange(line, line + count) if with_lines else None)
+        )
+
+    def _careful_cells(self, run: Run) -> tuple[Rows, list[BadRow]]:
+        dialect, body = self.dialect, self._body(run)
+        names = list(dialect.names)
+        good, lines, malformed = [], [], []
+        text = decoded(self.file, body)
+        for line, cells, source in parse_rows(
+            text, self.file.newline, dialect.delimiter, body.line, padded=dialect.has_padding
+        ):
+            if not source.strip() and (len(cells or ()) != len(names) or not cells):
+                continue
+            if cells is None:
+                reason = "a quote is not closed, or has text after it"
+            elif len(cells) != len(names):
+                reason = f"the row has {len(cells)} cells, and the header has {len(names)}"
+                if line == dialect.first_line:
+                    reason += " (if the line above is a title, see --skip-lines)"
+            elif len(names) > 1 and [cell.lstrip("\ufeff") for cell in cells] == names:
+                reason = "the header is repeated"
+            else:
+                good.append(self._with_nulls(cells, source))
+                lines.append(line)
+                continue
+            malformed.append(BadRow(line, source.rstrip("\r\n"), reason))
+        columns = {
+            name: pa.array([row[i] for row in good], pa.string()) for i, name in enumerate(names)
+        }
+        return self._without_blanks(
+            Rows(ColumnBlock(columns, len(good)), np.array(lines, np.int64))
+        ), malformed
+
+    def _with_nulls(self, cells: list[str], source: str) -> list[str | None]:
+        """The csv module does not tell an empty cell from `""`, so the row's text is walked."""
+        if self.dialect.quotes_all or '""' not in source:
+            return [cell or None for cell in cells]
+        values: list[str | None] = []
+        for cell in cells:
+            source = source.lstrip(" ") if self.dialect.has_padding else source
+            is_quoted = source.startswith('"')
+            values.append(cell if cell or is_quoted else None)
+            source = source[len(cell) + 1 + (2 + cell.count('"') if is_quoted else 0) :]
+        return values
+
+    def _without_blanks(self, rows: Rows) -> Rows:
+        columns = rows.block.columns.values()
+        if (
+            self._keeps_blank_rows
+            or len(columns) < 2
+            or not all(cells.null_count for cells in columns)
+        ):
+            return rows
+        filled = np.flatnonzero(
+            np.any([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
+        )
+        lines = None if rows.lines is None else rows.lines[filled]
+        return Rows(rows.block.take(filled), lines, len(rows.block) - len(filled))

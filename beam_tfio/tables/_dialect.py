@@ -1,0 +1,185 @@
+"""How a CSV file was saved, found from its first rows."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_tfio._errors import DataError
+from beam_tfio.tables._cells import grouped_pattern
+from beam_tfio.tables._options import TableOptions
+from beam_tfio.tables._text import MAX_ROW_BYTES, TextFile, decoded
+
+_DELIMITERS = ",\t;|"
+_SAMPLE_ROWS = 1000
+_MAX_TITLE_ROWS = 20
+_NUMBER_LIKE = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
+_FRACTION = {
+    ".": re.compile(r"[+-]?\d*\.\d+([eE][+-]?\d+)?"),
+    ",": re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?"),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    names: tuple[str, ...]
+    unnamed: frozenset[str]
+    """Names that we made up. Such a column is dropped if it is empty."""
+    first_line: int
+    """The first after the header."""
+    decimal: str
+    has_padding: bool
+    """A space follows each delimiter."""
+    quotes_all: bool
+    """Then `""` is an empty cell, not an empty text."""
+    title_lines: int = 0
+
+
+class ParsedRow(NamedTuple):
+    line: int
+    cells: list[str] | None
+    """None if the quoting is broken."""
+    text: str
+
+
+def parse_rows(
+    text: str, newline: bytes, delimiter: str, line: int, *, padded: bool = False
+) -> Iterator[ParsedRow]:
+    """The slow way, which knows each row's line."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    lines = io.StringIO(text, newline=newline.decode()).readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+    while (start := reader.line_num) < len(lines):
+        try:
+            cells: list[str] | None = next(reader)
+        except csv.Error:
+            cells = None
+        yield ParsedRow(line + start, cells, "".join(lines[start : reader.line_num]))
+
+
+def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Dialect:
+    run = next(file.runs(None), None)
+    text = decoded(file, run).removeprefix("\ufeff") if run else ""
+    *skipped, text = text.split(file.newline.decode(), options.skip_lines or 0)
+    if len(skipped) < (options.skip_lines or 0):
+        text = ""
+    line, delimiter = len(skipped) + 1, options.delimiter
+    if stated := re.match(r'"?sep=(.)"?\r?[\r\n]', text):  # Excel's own hint.
+        text, line, delimiter = text[stated.end() :], line + 1, delimiter or stated[1]
+
+    def sample(candidate: str, padded: bool = False) -> list[ParsedRow]:
+        rows = parse_rows(text, file.newline, candidate, line, padded=padded)
+        filled = (row for row in rows if row.cells is None or any(map(str.strip, row.cells)))
+        return list(itertools.islice(filled, _SAMPLE_ROWS))
+
+    def fit(candidate: str) -> tuple[float, ...]:
+        rows = _without_titles(everything := sample(candidate, padded=True), options)
+        widths = [len(row.cells or ()) for row in rows] or [0]
+        is_regular = widths.count(widths[0]) >= 0.9 * len(widths)
+        has_no_title = len(rows) == len(everything)
+        return widths[0] > 1, is_regular, has_no_title, widths[0], candidate == likely_delimiter
+
+    delimiter = delimiter or max(_DELIMITERS, key=fit)
+    rows = _without_titles(everything := sample(delimiter, padded=True), options)
+    if not rows:
+        return Dialect(delimiter, (), frozenset(), 1 << 62, ".", False, False)
+    header, place = rows[0], f"{file.entry.location}, line {rows[0].line}"
+    if header.cells is None:
+        raise DataError(
+            f"{place}: a quote in the header is not closed, or has text after it. Mend it."
+        )
+    has_header = options.header is not False
+    body = [
+        row.cells for row in rows[has_header:] if row.cells and len(row.cells) == len(header.cells)
+    ]
+    if options.header is None and (body or len(rows) == 1):
+        _refuse_if_data(place, header.cells, body)
+    given = [cell.strip() if has_header else "" for cell in header.cells]
+    names = tuple(name or f"column_{index + 1}" for index, name in enumerate(given))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(
+            f"{place}: the column names {', '.join(map(repr, repeated))} occur more than once. Rename them."
+        )
+    gaps = len(names) - 1
+    return Dialect(
+        delimiter,
+        names,
+        frozenset(names) - set(given) if has_header else frozenset(),
+        header.line + (max(1, header.text.count(file.newline.decode())) if has_header else 0),
+        options.decimal or _decimal_mark(file, names, body),
+        has_padding=gaps > 0 and header.text.count(delimiter + " ") >= gaps and delimiter != " ",
+        quotes_all=header.text.count('"') >= 2 * len(names),
+        title_lines=len(everything) - len(rows),
+    )
+
+
+def _without_titles(rows: list[ParsedRow], options: TableOptions) -> list[ParsedRow]:
+    """A title is a line with one cell of text above a wider table, or a comment."""
+    if options.skip_lines is not None or options.header is False:
+        return rows
+    widths = Counter(len(row.cells or ()) for row in rows[-_MAX_TITLE_ROWS:])
+    width = max(widths, key=lambda size: (widths[size], size), default=0)
+    for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
+        cells = row.cells or ["", "broken"]
+        is_comment = cells[0].startswith("#") and len(cells) != width
+        if not is_comment and (width < 2 or any(map(str.strip, cells[1:]))):
+            return rows[index:] if len(cells) == width else rows
+    return rows
+
+
+def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> None:
+    def is_numeric(cells: list[str]) -> bool:
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        return bool(filled) and all(map(_NUMBER_LIKE.fullmatch, filled))
+
+    numeric = [
+        index
+        for index in range(len(header))
+        if is_numeric([row[index] for row in body or [header]])
+    ]
+    if numeric and is_numeric([header[index] for index in numeric]):
+        raise DataError(
+            f"{place} looks like a row of data, not a header: it holds numbers. Say which it is, "
+            "with header=False (--no-header) or header=True (--header)."
+        )
+
+
+def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]]) -> str:
+    """Columns whose numbers can be read only one way decide for those that can be read both ways."""
+    grouped = {mark: re.compile(grouped_pattern(mark)) for mark in ".,"}
+    decided: dict[str, str] = {}
+    doubtful = None
+    for name, column in zip(names, zip(*body, strict=True), strict=False):
+        cells = {cell.strip().replace("\u2212", "-") for cell in column}
+        marked = sorted(
+            cell for cell in cells if re.search(r"\d", cell) and not re.fullmatch(r"[+-]?\d+", cell)
+        )
+        fits = [
+            m
+            for m in ".,"
+            if all(_FRACTION[m].fullmatch(c) or grouped[m].fullmatch(c) for c in marked)
+        ]
+        if len(fits) == 1:
+            decided.setdefault(fits[0], name)
+        elif fits and (with_comma := [cell for cell in marked if "," in cell]):
+            doubtful = (
+                doubtful
+                or f"{with_comma[0]!r} in column {name!r} is either a fraction or a thousand"
+            )
+    if len(decided) == 1:
+        return next(iter(decided))
+    if decided:
+        doubtful = (
+            f"column {decided['.']!r} has decimal points, and {decided[',']!r} decimal commas"
+        )
+    if doubtful:
+        raise DataError(
+            f"{file.entry.location}: {doubtful}. Name the decimal mark: decimal='.' or decimal=',' "
+            "(--decimal). What does not fit it stays text."
+        )
+    return "."

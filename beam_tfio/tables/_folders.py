@@ -1,0 +1,116 @@
+"""Whole files as values: a `label/name.jpg` tree, or a column of paths."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from beam_tfio._blocks import BLOCK_BYTES
+from beam_tfio._errors import DataError, NoMatchError
+from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.records._decoder import MAX_RECORD_BYTES
+from beam_tfio.storage._listing import Entry, stat
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._match import match
+from beam_tfio.storage._reading import read_all
+from beam_tfio.storage._retry import side_by_side
+from beam_tfio.tables._options import BadRow, Rows
+
+CONTENT = "content_bytes"
+FOLDER_SCHEMA = pa.schema({CONTENT: pa.binary(), "label": pa.string(), "name": pa.string()})
+_GROUP_FILES = 64
+_GROUP_BYTES = 8 * BLOCK_BYTES
+_DESKTOP_FILES = ("thumbs.db", "desktop.ini")
+
+
+class LabelledFile(NamedTuple):
+    entry: Entry
+    label: str | None
+
+
+def labelled_files(root: Location) -> list[LabelledFile]:
+    """Every file below `root`. Its label is its folder's path from there."""
+    top = root.child("x").parent.text
+    files = [
+        LabelledFile(
+            entry, group.directory.child("x").parent.text.removeprefix(top).strip("/") or None
+        )
+        for group in match(root.child("**"))
+        for entry in group.files
+        if entry.name.lower() not in _DESKTOP_FILES
+    ]
+    if not files:
+        raise NoMatchError(
+            f"There are no files below {root}. Give a directory of label/name files."
+        )
+    return files
+
+
+def in_groups(files: list[LabelledFile]) -> Iterator[list[LabelledFile]]:
+    group: list[LabelledFile] = []
+    nbytes = 0
+    for file in files:
+        group.append(file)
+        nbytes += file.entry.size or 0
+        if len(group) == _GROUP_FILES or nbytes >= _GROUP_BYTES:
+            yield group
+            group, nbytes = [], 0
+    if group:
+        yield group
+
+
+def read_group(files: list[LabelledFile]) -> ColumnBlock:
+    entries = [file.entry for file in files]
+    try:
+        names = pa.array([entry.name for entry in entries], pa.string())
+        labels = pa.array([file.label for file in files], pa.string())
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"The name {error.object!r} is not valid text. Rename that file or folder."
+        ) from None
+    contents = pa.array(side_by_side(_content, entries), pa.large_binary())
+    return ColumnBlock({CONTENT: contents, "label": labels, "name": names}, len(files))
+
+
+def with_file_contents(
+    items: Iterable[Rows | BadRow], column: str, base: Location
+) -> Iterator[Rows | BadRow]:
+    """Adds the file that each row names. A relative path starts from `base`."""
+
+    def load(path: str | None) -> bytes | str | None:
+        if path is None:
+            return None
+        is_relative = "://" not in path and not os.path.isabs(path)
+        location = base.child(path) if is_relative else base.elsewhere(path)
+        entry = stat(location)
+        return (
+            f"there is no file {location}"
+            if entry is None or entry.is_directory
+            else _content(entry)
+        )
+
+    for item in items:
+        if isinstance(item, BadRow) or item.lines is None or not len(item.block):
+            yield item
+            continue
+        for start in range(0, len(item.block), _GROUP_FILES // 2):
+            stop = min(start + _GROUP_FILES // 2, len(item.block))
+            block, lines = item.block.slice(start, stop), item.lines[start:stop]
+            loaded = side_by_side(load, block.columns[column].to_pylist())
+            for line, row, content in zip(lines.tolist(), block, loaded, strict=True):
+                if isinstance(content, str):
+                    yield BadRow(line, row, content)
+            found = np.flatnonzero([not isinstance(content, str) for content in loaded])
+            contents = pa.array([loaded[index] for index in found], pa.large_binary())
+            block = ColumnBlock(block.take(found).columns | {CONTENT: contents}, len(found))
+            yield Rows(block, lines[found], item.blank if start == 0 else 0)
+
+
+def _content(entry: Entry) -> bytes:
+    if (entry.size or 0) > MAX_RECORD_BYTES:
+        raise DataError(
+            f"{entry.location} is over the limit of 1 GiB for one value. Move it out of the input."
+        )
+    return read_all(entry)

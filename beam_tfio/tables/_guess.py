@@ -1,0 +1,98 @@
+"""Choosing each column's type from the kinds of value seen in all of the data.
+
+What was seen is a set of kinds for a scalar, a one-item list for a list, or a dict for a struct.
+Two of these merge in any order to the same result, so the parts of an input can be surveyed apart.
+"""
+
+import enum
+import logging
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from beam_tfio._errors import DataError
+
+Seen = Any
+NOTHING: Seen = frozenset()
+EXACT_IN_FLOAT64 = 1 << 53
+_LOG = logging.getLogger("beam_tfio")
+
+
+class Kind(enum.Enum):
+    BOOL = "true or false"
+    INT = "integers"
+    BIG_INT = "integers that a float cannot hold"
+    HUGE_INT = "integers beyond 64 bits"
+    FLOAT = "fractions"
+    NON_FINITE = "NaN or Infinity"
+    MISSING_WORD = "words such as NA"
+    TEXT = "text"
+    BYTES = "bytes"
+    FROM_CSV = "cells"
+    """Any cell can be read as text. In JSON, text beside numbers is a conflict."""
+    LIST = "lists"
+    OBJECT = "objects"
+
+
+class Stray(NamedTuple):
+    """A cell that keeps a column of numbers from being one."""
+
+    text: str
+
+
+def merge(first: Seen, second: Seen) -> Seen:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {
+            name: merge(first.get(name, NOTHING), second.get(name, NOTHING))
+            for name in first | second
+        }
+    if isinstance(first, list) and isinstance(second, list):
+        return [merge(first[0], second[0])]
+    if first == NOTHING or second == NOTHING:
+        return second if first == NOTHING else first
+    return _as_kinds(first) | _as_kinds(second)
+
+
+def resolve(seen: Seen, name: str) -> pa.DataType:
+    if isinstance(seen, dict):
+        fields = [(key, resolve(inner, f"{name}.{key}")) for key, inner in seen.items()]
+        return pa.struct(fields) if fields else pa.null()
+    if isinstance(seen, list):
+        return pa.list_(resolve(seen[0], name))
+    strays = {kind for kind in seen if isinstance(kind, Stray)}
+    if strays:
+        _LOG.warning(
+            "Column %r is read as text, because of cells such as %r. If it should be numbers, mend "
+            "those, or give its type in a schema and set such rows aside (--schema, --max-errors).",
+            name,
+            min(strays).text,
+        )
+    kinds = seen - strays - {Kind.MISSING_WORD, Kind.FROM_CSV}
+    if not kinds:
+        return pa.string() if Kind.MISSING_WORD in seen else pa.null()
+    for allowed, data_type in _TYPES:
+        if kinds <= allowed:
+            return data_type
+    if Kind.FROM_CSV in seen and not kinds & {Kind.LIST, Kind.OBJECT, Kind.BYTES}:
+        return pa.string()
+    raise DataError(
+        f"Column {name!r} mixes {' and '.join(sorted(kind.value for kind in kinds))}. Give it one type "
+        "in a schema (--schema): string takes any single value, and with another type each line "
+        "that does not fit is named."
+    )
+
+
+_TYPES = [
+    ({Kind.BOOL}, pa.bool_()),
+    ({Kind.INT, Kind.BIG_INT}, pa.int64()),
+    ({Kind.INT, Kind.FLOAT, Kind.NON_FINITE}, pa.float64()),
+    ({Kind.INT, Kind.BIG_INT, Kind.HUGE_INT}, pa.string()),
+    ({Kind.TEXT, Kind.NON_FINITE}, pa.string()),
+    ({Kind.TEXT, Kind.NON_FINITE, Kind.BYTES}, pa.binary()),
+]
+
+
+def _as_kinds(seen: Seen) -> Seen:
+    if isinstance(seen, (dict, list)):
+        return frozenset([Kind.OBJECT if isinstance(seen, dict) else Kind.LIST])
+    return seen

@@ -1,0 +1,99 @@
+"""Parsed JSON values: what kind each is, and a column of them in a given type."""
+
+import base64
+import functools
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from beam_tfio._errors import DataError
+from beam_tfio.examples._conform import conform_column
+from beam_tfio.examples._features import kind_for
+from beam_tfio.examples._schema import spell_type
+from beam_tfio.tables._guess import EXACT_IN_FLOAT64, NOTHING, Kind, Seen, merge
+
+NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
+
+
+def survey_value(value: Any) -> Seen:
+    if value is None:
+        return NOTHING
+    if isinstance(value, list):
+        return [functools.reduce(merge, map(survey_value, value), NOTHING)]
+    if isinstance(value, dict) and not _is_base64(value):
+        return {name: survey_value(item) for name, item in value.items()}
+    if type(value) is int:
+        fits = -(1 << 63) <= value < 1 << 63
+        kind = (
+            Kind.INT if abs(value) <= EXACT_IN_FLOAT64 else Kind.BIG_INT if fits else Kind.HUGE_INT
+        )
+    elif type(value) is str:
+        kind = Kind.NON_FINITE if value in NON_FINITE_WORDS else Kind.TEXT
+    else:
+        kind = {bool: Kind.BOOL, float: Kind.FLOAT, dict: Kind.BYTES}[type(value)]
+    return frozenset([kind])
+
+
+def as_written(data_type: pa.DataType) -> pa.DataType:
+    """The type in which JSON holds values of `data_type`, from which they can be cast."""
+    types = pa.types
+    if types.is_list(data_type):
+        return pa.list_(as_written(data_type.value_type))
+    if types.is_struct(data_type):
+        return pa.struct([(field.name, as_written(field.type)) for field in data_type])
+    if types.is_temporal(data_type) or types.is_decimal(data_type):
+        return pa.string()
+    return pa.float64() if types.is_floating(data_type) else data_type
+
+
+def json_column(values: list[Any], field: pa.Field) -> pa.Array:
+    written = as_written(field.type)
+    try:
+        array = pa.array([_coerced(value, written) for value in values], written)
+    except (ValueError, OverflowError, pa.ArrowException) as error:
+        raise DataError(
+            f"Column {field.name!r} does not fit the type {spell_type(field.type)}: {str(error)[:160]}."
+        ) from None
+    return conform_column(array, field)
+
+
+def _is_base64(value: dict[str, Any]) -> bool:
+    return len(value) == 1 and isinstance(value.get("b64"), str)
+
+
+def _coerced(value: Any, target: pa.DataType) -> Any:
+    types, kind = pa.types, type(value)
+    if value is None or (value == {} and types.is_null(target)):
+        return None
+    if types.is_list(target) and kind is list:
+        return [_coerced(item, target.value_type) for item in value]
+    if types.is_struct(target) and kind is dict and value.keys() <= set(target.names):
+        return {name: _coerced(item, target.field(name).type) for name, item in value.items()}
+    if types.is_string(target) and kind not in (list, dict):
+        return value if kind is str else json.dumps(value)
+    if types.is_binary(target) and (kind is str or (kind is dict and _is_base64(value))):
+        return value.encode() if kind is str else base64.b64decode(value["b64"], validate=True)
+    if types.is_floating(target) and (kind in (int, float) or value in NON_FINITE_WORDS):
+        return value if kind is not str else float(value)
+    if types.is_integer(target) and (kind is int or (kind is float and value.is_integer())):
+        return int(value)
+    if types.is_boolean(target) and kind is bool:
+        return value
+    raise ValueError(f"it holds {json.dumps(value)[:40]}")
+
+
+def is_readable_as_text(schema: pa.Schema) -> bool:
+    """Whether values of these types, written to CSV or JSON, can be parsed back into them."""
+
+    def is_readable(data_type: pa.DataType) -> bool:
+        types = pa.types
+        if types.is_list(data_type) or types.is_struct(data_type):
+            return all(is_readable(data_type.field(i).type) for i in range(data_type.num_fields))
+        return (
+            kind_for(data_type) is not None
+            and not types.is_time(data_type)
+            and not types.is_duration(data_type)
+        )
+
+    return all(is_readable(field.type) for field in schema)

@@ -1,0 +1,191 @@
+"""Runs of JSON lines to columns: with pyarrow, or line by line where a run needs a closer look."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from beam_tfio._errors import DataError
+from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.examples._conform import conform_column
+from beam_tfio.tables._fitting import rows_that_fit
+from beam_tfio.tables._guess import EXACT_IN_FLOAT64, NOTHING, Kind, Seen, merge
+from beam_tfio.tables._json_values import NON_FINITE_WORDS, as_written, json_column, survey_value
+from beam_tfio.tables._options import BadRow, Rows
+from beam_tfio.tables._text import Run, TextFile, decoded
+
+MAX_NESTING = 32
+_STRINGS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
+_STEPS = np.zeros(256, np.int8)
+_STEPS[[ord("["), ord("{")]], _STEPS[[ord("]"), ord("}")]] = 1, -1
+
+
+class _NeedsCloserLook(Exception):
+    pass
+
+
+class JsonlReader:
+    delimiter = None
+
+    def __init__(self, file: TextFile) -> None:
+        self.file = file
+
+    def survey(self, run: Run) -> Seen:
+        try:
+            table = self._quick_table(run, None)
+            return {
+                name: _survey_array(table[name].combine_chunks()) for name in table.column_names
+            }
+        except _NeedsCloserLook:
+            return functools.reduce(merge, map(_survey_row, self._careful_rows(run)[0]), {})
+
+    def read(self, run: Run, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
+        try:
+            table = self._quick_table(
+                run, pa.schema([(f.name, as_written(f.type)) for f in schema])
+            )
+            columns = {f.name: conform_column(table[f.name].combine_chunks(), f) for f in schema}
+        except (_NeedsCloserLook, DataError):
+            objects, lines, malformed = self._careful_rows(run)
+            cells = ColumnBlock(
+                {name: [row.get(name) for row in objects] for name in schema.names}, len(objects)
+            )
+
+            def convert(rows: ColumnBlock) -> ColumnBlock:
+                return ColumnBlock(
+                    {f.name: json_column(rows.columns[f.name], f) for f in schema}, len(rows)
+                )
+
+            yield from rows_that_fit(Rows(cells, np.array(lines, np.int64)), malformed, convert)
+        else:
+            yield Rows(ColumnBlock(columns, table.num_rows), np.arange(table.num_rows) + run.line)
+
+    def _quick_table(self, run: Run, schema: pa.Schema | None) -> pa.Table:
+        data = run.data.removeprefix(b"\xef\xbb\xbf")
+        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        # pyarrow takes a line of `null` for a row, and deep nesting overflows its stack.
+        if (
+            lines != data.count(b"\n{") + data.startswith(b"{")
+            or _nesting(_STRINGS.sub(b"", data) if _may_hide_depth(data) else data) > MAX_NESTING
+        ):
+            raise _NeedsCloserLook
+        decoded(self.file, run)
+        try:
+            table = pyarrow.json.read_json(
+                pa.py_buffer(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(
+                    explicit_schema=schema, unexpected_field_behavior="infer"
+                ),
+            )
+            table.validate()
+        except pa.ArrowException:
+            raise _NeedsCloserLook from None
+        is_as_asked = schema is None or all(
+            table.schema.field(f.name).type == f.type for f in schema
+        )
+        if table.num_rows != lines or not is_as_asked:
+            raise _NeedsCloserLook
+        return table
+
+    def _careful_rows(self, run: Run) -> tuple[list[dict[str, Any]], list[int], list[BadRow]]:
+        objects, lines, malformed = [], [], []
+        for line, text in enumerate(
+            decoded(self.file, run).split(self.file.newline.decode()), run.line
+        ):
+            if text := text.lstrip("\ufeff").strip():
+                try:
+                    objects.append(_parse_line(text))
+                    lines.append(line)
+                except ValueError as error:
+                    malformed.append(BadRow(line, text, str(error)))
+        return objects, lines, malformed
+
+
+def _survey_row(row: dict[str, Any]) -> Seen:
+    return {name: survey_value(value) for name, value in row.items()}
+
+
+def _may_hide_depth(data: bytes) -> bool:
+    """Closing brackets inside strings could offset real opening ones, but only if there are many."""
+    opening = data.count(b"[") + data.count(b"{")
+    return opening > data.count(b"\n") + MAX_NESTING
+
+
+def _nesting(data: bytes) -> int:
+    steps = _STEPS[np.frombuffer(data, np.uint8)]
+    return int(np.cumsum(steps[steps != 0], dtype=np.int64).max(initial=0))
+
+
+def _parse_line(text: str) -> dict[str, Any]:
+    if (
+        text.count("[") + text.count("{") > MAX_NESTING
+        and _nesting(_STRINGS.sub(b"", text.encode())) > MAX_NESTING
+    ):
+        raise ValueError(f"the JSON is nested deeper than the limit of {MAX_NESTING}")
+    try:
+        row = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_finite)
+    except json.JSONDecodeError as error:
+        is_document = text in ("[", "{") or text.endswith("},")
+        hint = (
+            "; it looks like one JSON document, and JSON Lines has a whole object on each line"
+            if is_document
+            else ""
+        )
+        raise ValueError(
+            f"the line is not JSON ({error.msg}, at column {error.colno}){hint}"
+        ) from None
+    if not isinstance(row, dict):
+        raise ValueError(
+            "the line is not a JSON object, and JSON Lines has one object on each line"
+        )
+    return row
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise ValueError(
+            f"the name {next(n for n in names if names.count(n) > 1)!r} occurs twice in one object"
+        )
+    return fields
+
+
+def _finite(text: str) -> float:
+    if math.isinf(value := float(text)):
+        raise ValueError(f"the number {text[:40]} is beyond the range of float64")
+    return value
+
+
+def _survey_array(array: pa.Array) -> Seen:
+    types, data_type = pa.types, array.type
+    if types.is_list(data_type):
+        return [_survey_array(array.flatten())]
+    if types.is_struct(data_type) and "b64" not in data_type.names:
+        return dict(zip(data_type.names, map(_survey_array, array.flatten()), strict=True))
+    if array.null_count == len(array):
+        return NOTHING
+    if types.is_integer(data_type) or types.is_floating(data_type):
+        values = array.drop_null().to_numpy()
+        is_big = ((values >= EXACT_IN_FLOAT64) | (values <= -EXACT_IN_FLOAT64)).any()
+        if (
+            is_big
+        ):  # pyarrow makes a float of an integer that is too big, or that lies among floats.
+            raise _NeedsCloserLook
+        return frozenset([Kind.INT if types.is_integer(data_type) else Kind.FLOAT])
+    if types.is_string(data_type):
+        is_word = pc.is_in(array.drop_null(), pa.array(NON_FINITE_WORDS))
+        return frozenset([Kind.TEXT if is_word.false_count else Kind.NON_FINITE])
+    if types.is_struct(data_type):
+        raise _NeedsCloserLook
+    return frozenset(
+        [Kind.BOOL if types.is_boolean(data_type) else Kind.TEXT]
+    )  # Or text like a date.

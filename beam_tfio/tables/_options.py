@@ -1,0 +1,51 @@
+"""How to read a table, and what a reader gives back."""
+
+import codecs
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_tfio._blocks import Indices
+from beam_tfio._errors import OptionError
+from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.tables._formats import check_format
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """None means that it is found from each file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            check_format(self.format)
+        try:
+            b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
+        except LookupError:
+            raise OptionError(f"Unknown encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
+        delimiter = self.delimiter or ","
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+            raise OptionError(f"delimiter must be one ASCII character, got {delimiter!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise OptionError(f"decimal must be '.' or ',', got {self.decimal!r}.")
+        if (self.skip_lines or 0) < 0:
+            raise OptionError(f"skip_lines must not be negative, got {self.skip_lines}.")
+
+
+class Rows(NamedTuple):
+    block: ColumnBlock
+    lines: Indices | None
+    """Each row's line number, if it was asked for."""
+    blank: int = 0
+    """Rows of empty cells that were passed over."""
+
+
+class BadRow(NamedTuple):
+    line: int
+    text: object
+    reason: str

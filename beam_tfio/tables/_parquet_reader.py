@@ -1,0 +1,64 @@
+"""Parquet row groups to columns."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS
+from beam_tfio._errors import DataError
+from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.examples._conform import conform
+from beam_tfio.examples._schema import load_schema
+from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._reading import RetryingFile
+from beam_tfio.tables._fitting import rows_that_fit
+from beam_tfio.tables._options import BadRow, Rows
+
+
+@contextlib.contextmanager
+def _opened(entry: Entry) -> Iterator[pq.ParquetFile]:
+    with RetryingFile(entry) as stream:
+        try:
+            yield pq.ParquetFile(
+                stream, buffer_size=8 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise stream.failure or DataError(
+                f"{entry.location} is damaged, or is not Parquet ({str(error).strip().rstrip('.')[:160]}). "
+                "Copy or write the file again."
+            ) from None
+
+
+def read_footer(entry: Entry) -> tuple[pa.Schema, list[int]]:
+    """The schema, and the uncompressed size of each row group."""
+    with _opened(entry) as file:
+        schema, groups = file.schema_arrow, range(file.num_row_groups)
+        sizes = [file.metadata.row_group(index).total_byte_size for index in groups]
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise DataError(
+            f"{entry.location}: the column names {repeated} occur more than once. Rename them."
+        )
+    return load_schema(schema), sizes
+
+
+def read_row_groups(entry: Entry, groups: range, schema: pa.Schema) -> Iterator[Rows | BadRow]:
+    with _opened(entry) as file:
+        names = [name for name in file.schema_arrow.names if name in schema.names]
+        row = 1 + sum(file.metadata.row_group(index).num_rows for index in range(groups.start))
+        for index in groups:
+            group = file.metadata.row_group(index)
+            batch_rows = min(
+                BLOCK_ROWS,
+                max(1, 4 * BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1)),
+            )
+            for batch in file.iter_batches(batch_rows, [index], names, use_threads=False):
+                rows = Rows(
+                    ColumnBlock.from_arrow(batch.select(names)),
+                    np.arange(row, row + batch.num_rows),
+                )
+                yield from rows_that_fit(rows, [], lambda block: conform(block, schema))
+                row += batch.num_rows

@@ -1,0 +1,142 @@
+"""A text file as runs of whole rows: decompressed, decoded, and with their line numbers."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_tfio._errors import DataError
+from beam_tfio.storage._codecs import PLAIN
+from beam_tfio.storage._decompress import StreamError, decompress, sniffed
+from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._reading import in_blocks, read_chunks
+
+MAX_ROW_BYTES = 64 << 20
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Run(NamedTuple):
+    data: bytes
+    """UTF-8, unless the file is not what it was taken for."""
+    line: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class TextFile:
+    entry: Entry
+    codec: str
+    encoding: str
+    newline: bytes
+
+    @property
+    def is_splittable(self) -> bool:
+        """Whether offsets in the text are offsets in the file."""
+        return self.codec == PLAIN and self.encoding == "utf-8" and not self.entry.transcoded
+
+    def runs(
+        self, delimiter: str | None, start: int = 0, stop: int | None = None, line: int = 1
+    ) -> Iterator[Run]:
+        """With a delimiter, a line break inside quotes does not end a row."""
+        held = b""
+        try:
+            for chunk in self._as_utf8(
+                in_blocks(decompress(read_chunks(self.entry, start, stop), self.codec))
+            ):
+                held += chunk
+                if cut := _end_of_last_row(held, self.newline, delimiter):
+                    yield Run(held[:cut], line, start)
+                    line, start, held = (
+                        line + held.count(self.newline, 0, cut),
+                        start + cut,
+                        held[cut:],
+                    )
+                if len(held) > MAX_ROW_BYTES:
+                    raise DataError(
+                        f"{self.entry.location}, line {line}: the row is over the limit of "
+                        f"{MAX_ROW_BYTES >> 20} MiB. Look there for a quote that is never closed."
+                    )
+        except StreamError as error:
+            raise damaged(self.entry, error) from None
+        except UnicodeError:
+            raise not_encoded(self, line) from None
+        if held := held.removesuffix(b"\x1a"):  # DOS marks the end of a file.
+            yield Run(held, line, start)
+
+    def _as_utf8(self, chunks: Iterable[bytes]) -> Iterable[bytes]:
+        if self.encoding == "utf-8":
+            return chunks
+        return (text.encode() for text in codecs.iterdecode(chunks, self.encoding))
+
+
+def open_text(entry: Entry, encoding: str | None) -> tuple[TextFile, bytes]:
+    """The file, and its first bytes after decompression."""
+    try:
+        codec, blocks = sniffed(read_chunks(entry))
+        head = next(blocks, b"")
+    except StreamError as error:
+        raise damaged(entry, error) from None
+    encoding = codecs.lookup(encoding or _encoding_of(head)).name.removesuffix("-sig")
+    sample = head[: 1 << 16].decode(encoding, "ignore")
+    first_break = re.search(r"\r*\n|\r", re.sub(r'"[^"]*"', "", sample))
+    newline = b"\r" if first_break and first_break[0] == "\r" else b"\n"
+    return TextFile(entry, codec, encoding, newline), head
+
+
+def damaged(entry: Entry, error: StreamError) -> DataError:
+    return DataError(f"{entry.location} cannot be read: {error}. Copy or write the file again.")
+
+
+def not_encoded(file: TextFile, line: int) -> DataError:
+    return DataError(
+        f"{file.entry.location}, from line {line}: the text is not {file.encoding.upper()}. Name its "
+        "encoding: for Excel's plain CSV in Western languages, encoding='cp1252' (--encoding cp1252)."
+    )
+
+
+def decoded(file: TextFile, run: Run) -> str:
+    try:
+        return run.data.decode()
+    except UnicodeDecodeError as error:
+        raise not_encoded(file, run.line + run.data.count(file.newline, 0, error.start)) from None
+
+
+def _encoding_of(head: bytes) -> str:
+    for mark, encoding in _BOMS.items():
+        if head.startswith(mark):
+            return encoding
+    # UTF-16 with no mark: in mostly ASCII text, every other byte is zero.
+    even, odd = head[0:200:2], head[1:200:2]
+    if odd.count(0) > len(odd) / 2 and not even.count(0):
+        return "utf-16-le"
+    return "utf-16-be" if even.count(0) > len(even) / 2 and not odd.count(0) else "utf-8"
+
+
+def quoting_pattern(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
+    """Matches as far as all quoted cells are closed; if `strict`, closed right at their end."""
+    edges = re.escape(delimiter) + r"\r\n"
+    closed = rf'(?<![^{edges}])"[^"]*+(?:""[^"]*+)*+"' + (rf"(?![^{edges}])" if strict else "")
+    return re.compile(rf'[^"]*+(?:(?:{closed}|(?<=[^{edges}])")[^"]*+)*+'.encode())
+
+
+def _end_of_last_row(data: bytes, newline: bytes, delimiter: str | None) -> int:
+    cut = data.rfind(newline) + 1
+    if delimiter is None or b'"' not in data:
+        return cut
+    pattern = quoting_pattern(delimiter, strict=False)
+    first = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    text = data[first:]
+    cut = max(0, cut - first)
+    while cut:
+        found = pattern.match(text, 0, cut)
+        assert found is not None
+        if found.end() == cut:
+            return cut + first
+        cut = text.rfind(newline, 0, found.end()) + 1
+    return 0
