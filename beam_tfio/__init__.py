@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from beam_tfio.records._reader import read_records
     from beam_tfio.records._writer import RecordWriter
     from beam_tfio.storage._codecs import ZlibOptions
-    from beam_tfio.transforms._examples import EncodeExamples
+    from beam_tfio.transforms._examples import DecodeExamples, EncodeExamples
     from beam_tfio.transforms._handler import SavedModelHandler
     from beam_tfio.transforms._predict import LocalPredictDoFn, Predict
     from beam_tfio.transforms._read_events import (
@@ -42,7 +42,9 @@ if TYPE_CHECKING:
         ReadScalars,
         ReadSummaries,
     )
+    from beam_tfio.transforms._read_files import ReadFromFixedLengthRecords, ReadFromFolders
     from beam_tfio.transforms._read_records import ReadAllFromTFRecord, ReadFromTFRecord
+    from beam_tfio.transforms._read_tables import ReadFromTable
     from beam_tfio.transforms._write import WriteToTable, WriteToTFRecord
     from beam_tfio.transforms._write_events import WriteToEvents
 
@@ -72,7 +74,7 @@ _HOMES = {
     "records._reader": ["read_records"],
     "records._writer": ["RecordWriter"],
     "storage._codecs": ["ZlibOptions"],
-    "transforms._examples": ["EncodeExamples"],
+    "transforms._examples": ["DecodeExamples", "EncodeExamples"],
     "transforms._handler": ["SavedModelHandler"],
     "transforms._predict": ["LocalPredictDoFn", "Predict"],
     "transforms._read_events": [
@@ -81,7 +83,9 @@ _HOMES = {
         "ReadScalars",
         "ReadSummaries",
     ],
+    "transforms._read_files": ["ReadFromFixedLengthRecords", "ReadFromFolders"],
     "transforms._read_records": ["ReadAllFromTFRecord", "ReadFromTFRecord"],
+    "transforms._read_tables": ["ReadFromTable"],
     "transforms._write": ["WriteToTFRecord", "WriteToTable"],
     "transforms._write_events": ["WriteToEvents"],
 }
@@ -92,6 +96,7 @@ __all__ = [
     "BeamTfioError",
     "CorruptRecordError",
     "DataError",
+    "DecodeExamples",
     "EncodeExamples",
     "Event",
     "EventWriter",
@@ -112,7 +117,10 @@ __all__ = [
     "ReadAllFromEvents",
     "ReadAllFromTFRecord",
     "ReadFromEvents",
+    "ReadFromFixedLengthRecords",
+    "ReadFromFolders",
     "ReadFromTFRecord",
+    "ReadFromTable",
     "ReadScalars",
     "ReadSummaries",
     "RecordWriter",

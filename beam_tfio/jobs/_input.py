@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_tfio._blocks import Block, ListBlock
 from beam_tfio._errors import DataError, NoMatchError, OptionError
-from beam_tfio.examples._schema import common_schema, select
+from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.examples._summary import summarise
 from beam_tfio.records._block import Failure
 from beam_tfio.records._damage import Losses, ReadOptions
@@ -179,9 +179,11 @@ class TableInput(Input):
         return ListBlock([])
 
     def source(self, reading: Reading) -> Any:
+        # The given columns come first, as their order names those of a file with no header.
+        given = self._schema if self.spec.schema is None else self.spec.schema
         source = ReadFromTable(
             list(self.spec.patterns),
-            schema=self._schema,
+            schema=widest(given, self._schema),
             columns=self._schema.names,
             load_files=self.spec.load_files,
             with_source=reading.with_source,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from beam_tfio._errors import DataError
+from beam_tfio._errors import DataError, ManifestError
 from beam_tfio.records._find import InputFile
 from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
@@ -53,9 +53,20 @@ class TableFile:
             return self.reader.dialect.names
         return None if self.schema is None else tuple(self.schema.names)
 
+    def check_against_manifest(self) -> None:
+        """Reads the whole file: unlike a record, a line has no checksum of its own."""
+        file = self.input
+        if file.shard and not file.shard.is_content_of(file.entry):
+            raise ManifestError(
+                f"{file.url} differs from its manifest. Restore the file, or delete the manifest."
+            )
+
     def with_names(self, names: tuple[str, ...]) -> "TableFile":
         """For a file with no header: these names, if there is one for each column."""
-        if not isinstance(self.reader, CsvReader) or len(names) != len(self.reader.dialect.names):
+        if not isinstance(self.reader, CsvReader):
+            return self
+        numbered = self.reader.dialect.names
+        if len(names) != len(numbered) or set(names) & set(numbered):
             return self
         dialect = dataclasses.replace(self.reader.dialect, names=names)
         return TableFile(self.input, CsvReader(self.reader.file, dialect, keeps_blank_rows=False))
@@ -129,10 +140,6 @@ def format_by_name(name: str) -> str | None:
 def open_table(file: InputFile, options: TableOptions) -> TableFile:
     entry = file.entry
     name = options.format or format_by_name(entry.name)
-    if file.shard and not file.shard.is_content_of(entry):
-        raise DataError(
-            f"{file.url} differs from its manifest. Restore the file, or delete the manifest."
-        )
     if name != "parquet":
         text, head = open_text(entry, options.encoding)
         if not head.startswith(b"PAR1"):

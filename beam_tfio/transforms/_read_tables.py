@@ -14,7 +14,9 @@ from beam_tfio.examples._schema import SchemaLike, load_schema
 from beam_tfio.records._block import Failure
 from beam_tfio.records._find import Finder
 from beam_tfio.storage._location import StorageOptions
+from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import TableOptions
+from beam_tfio.tables._table_file import TableFile
 from beam_tfio.tables._table_set import (
     TableSet,
     bad_row_error,
@@ -150,6 +152,7 @@ class _Opener:
 
     def parts(self, _: Any, workers: int) -> Iterator[Any]:
         tables = self.open(quiet=False)
+        side_by_side(TableFile.check_against_manifest, tables.files)
         for file in tables.files:
             count("files_read")
             report_source(file.input.entry.location)

@@ -310,3 +310,28 @@ def test_convert_needs_no_tensorflow(tmp_path, people, monkeypatch):
     (tmp_path / "tensorflow.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert cli_process("convert", "--input", people, "--output", tmp_path / "o").status == 0
+
+
+@pytest.mark.parametrize(
+    ("schema", "columns", "expected"),
+    [
+        ({"a": "int64", "b": "int64"}, "b,a", {"b": 2, "a": 1}),
+        ({"a": "int64", "b": "int64"}, "b", {"b": 2}),
+        ({"column_2": "string"}, "column_2,column_1", {"column_2": "2", "column_1": 1}),
+    ],
+)
+def test_with_no_header_names_stay_with_their_columns(tmp_path, schema, columns, expected):
+    (tmp_path / "t.csv").write_text("1,2\n")
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    flags = ["--no-header", "--schema", tmp_path / "schema.json", "--columns", columns]
+    convert(tmp_path / "t.csv", tmp_path / "o", "--format", "jsonl", *flags)
+    assert json_lines(tmp_path, "o-*") == [expected]
+
+
+def test_a_table_shard_that_differs_from_its_manifest_is_refused(tmp_path, people):
+    convert(people, tmp_path / "a", "--format", "csv")
+    shard = tmp_path / "a-00000-of-00001.csv"
+    shard.write_bytes(shard.read_bytes().replace(b"\n7,", b"\n8,"))
+    ran = cli("convert", "--input", shard, "--output", tmp_path / "b")
+    assert ran.status == 1
+    assert "differs from its manifest" in ran.err
