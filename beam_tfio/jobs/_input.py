@@ -19,7 +19,7 @@ from beam_tfio.records._find import Finder, InputFile, locations_of
 from beam_tfio.records._fixed_length import Layout
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._spans import is_splittable, whole_span
-from beam_tfio.storage._listing import list_directory
+from beam_tfio.storage._listing import list_directory, stat
 from beam_tfio.storage._location import Location, StorageOptions
 from beam_tfio.tables._folders import FOLDER_SCHEMA, labelled_files, read_group
 from beam_tfio.tables._options import TableOptions
@@ -255,6 +255,9 @@ def open_input(spec: InputSpec) -> Input:
 
 def _holds_only_folders(location: Location) -> bool:
     """And not folders of shards or tables, such as the partitions that Spark writes."""
+    found = stat(location)
+    if found is None or not found.is_directory:
+        return False
     listing = [entry for entry in list_directory(location) if not entry.name.startswith((".", "_"))]
     if not listing or not all(entry.is_directory for entry in listing):
         return False

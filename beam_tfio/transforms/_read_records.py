@@ -77,6 +77,8 @@ class ReadFromTFRecord(beam.PTransform[Any, Any]):
         records = self._reading.apply(
             begin.pipeline | beam.Impulse() | "Match" >> beam.ParDo(match)
         )
+        if self._reading.decodes or self._reading.key:
+            return records
         return with_note(records, SchemaNote(self._manifest_schema))
 
     def _manifest_schema(self) -> Any:

@@ -281,6 +281,16 @@ def test_folders_and_columns_of_paths(tmp_path):
     assert "line 3: there is no file" in json_lines(tmp_path, "listed.failures-*")[0]["reason"]
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.gz"])
+def test_input_over_http(tmp_path, site, name):
+    pq.write_table(pa.table({"id": [7]}), tmp_path / "t.parquet")
+    write(tmp_path / "t.gz", [example(id=7)], "gzip")
+    (tmp_path / "t.csv").write_text("id\n7\n")
+    site.files[f"/{name}"] = (tmp_path / name).read_bytes()
+    convert(f"{site.root}/{name}", tmp_path / "o", "--format", "jsonl")
+    assert json_lines(tmp_path, "o-*") == [{"id": 7}]
+
+
 def test_fixed_length_records(tmp_path):
     (tmp_path / "data.bin").write_bytes(b"HH" + b"".join(numbered(5)))
     convert(tmp_path / "data.bin", tmp_path / "o", "--record-bytes", 13, "--header-bytes", 2)
