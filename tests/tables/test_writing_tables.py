@@ -113,7 +113,7 @@ def test_kinds_of_row_and_value(tmp_path):
         (b"bytes", "must be a dict"),
         ({"s": {1}}, "'s' holds a set"),
         (("k", {"key": 1}), "has already"),
-        ({"n": "\ud800"}, "surrogates"),
+        ({1: "x"}, "key must be str"),
     ],
 )
 def test_what_cannot_be_written_is_named(tmp_path, row, message):
