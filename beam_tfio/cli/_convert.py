@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from beam_tfio.cli._jobs import input_of, output_of, report
-from beam_tfio.cli._terminal import amount, progress
+from beam_tfio.cli._terminal import progress
 from beam_tfio.jobs._convert import ConvertJob, run_convert
 from beam_tfio.jobs._output import RECORDS
 from beam_tfio.jobs._pipeline_options import check_flags
@@ -30,10 +30,4 @@ def convert(arguments: Namespace) -> None:
     )
     with progress("Converting", job.input.known_rows) as advance:
         outcome = run_convert(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
-    counters = outcome.counters
-    places = [
-        (name, f"{amount(counters[f'split/{name}'], 'row')} in {output.names(f'-{name}').glob}")
-        for name in job.splits
-    ]
-    rows = counters["rows_read"] + counters["records_read"]
-    report(outcome, output, rows, places or [("output", output.names().glob)])
+    report(outcome, output, job.splits)

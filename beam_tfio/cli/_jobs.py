@@ -8,7 +8,7 @@ from beam_tfio.cli._terminal import amount, byte_size, print_table, say
 from beam_tfio.cli._values import storage_options
 from beam_tfio.examples._schema import load_schema
 from beam_tfio.jobs._input import Input, InputSpec, open_input
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._output import Output, rows_in
 from beam_tfio.jobs._run import Outcome
 from beam_tfio.records._fixed_length import Layout
 from beam_tfio.tables._formats import TABLE_FORMATS
@@ -60,14 +60,16 @@ def output_of(
     )
 
 
-def report(
-    outcome: Outcome, output: Output, rows_out: int, places: Iterable[tuple[str, str]]
-) -> None:
+def report(outcome: Outcome, output: Output, splits: Iterable[str] = ()) -> None:
     if not outcome.is_finished:
         say("The job was described, and not run.")
         return
     counters = outcome.counters
-    failed = counters["rows_failed"]
+    sets = {name: output.names(f"-{name}") for name in splits}
+    rows = {name: rows_in(names) for name, names in sets.items()}
+    places = [(name, f"{amount(rows[name], 'row')} in {sets[name].glob}") for name in sets]
+    rows_out = sum(rows.values()) if sets else rows_in(output.names())
+    failed = rows_in(output.failure_names)
     lines = [
         ("rows in", f"{rows_out + failed:,}"),
         ("rows out", f"{rows_out:,}"),
@@ -92,4 +94,4 @@ def report(
     ):
         lines.append(("narrowed", f"to float32: {', '.join(narrowed)} (see --floats)"))
     lines.append(("time", f"{outcome.seconds:.1f} s, {rows_out / outcome.seconds:,.0f} rows/s"))
-    print_table(None, [*lines, *places])
+    print_table(None, [*lines, *(places or [("output", output.names().glob)])])

@@ -51,12 +51,7 @@ def predict(arguments: Namespace) -> None:
         return
     with progress("Predicting", job.input.known_rows) as advance:
         outcome = run_predict(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
-    report(
-        outcome,
-        job.output,
-        outcome.counters["rows_predicted"],
-        [("output", job.output.names().glob)],
-    )
+    report(outcome, job.output)
 
 
 def _dry_run(job: PredictJob) -> None:

@@ -67,5 +67,6 @@ def run_convert(job: ConvertJob, execution: Execution) -> Outcome:
                 rows if encode is None else rows | f"Encode{part}" >> encode
             ) | f"Write{part}" >> sink
         outcome = running.run([*map(output.names, job.parts), output.failure_names])
-    output.tidy_failure_files(outcome, job.max_errors)
+    if outcome.is_finished:
+        output.tidy_failure_files(job.max_errors)
     return outcome

@@ -39,11 +39,9 @@ class MetricsLog:
             latency = sum(self._latencies) / len(self._latencies) if self._latencies else None
             self._add_point(self._totals["rows"], self._totals["failures"], rate, latency)
 
-    def finish(self, outcome: Outcome) -> None:
-        rows, micros = outcome.counters["rows_predicted"], outcome.mean_latency_us
-        self._add_point(
-            rows, outcome.counters["rows_failed"], rows / outcome.seconds, micros and micros / 1e6
-        )
+    def finish(self, outcome: Outcome, rows: int, failures: int) -> None:
+        micros = outcome.mean_latency_us
+        self._add_point(rows, failures, rows / outcome.seconds, micros and micros / 1e6)
 
     def _add_point(self, rows: int, failures: int, rate: float, latency: float | None) -> None:
         values = {

@@ -8,11 +8,13 @@ import apache_beam as beam
 
 from beam_tfio._errors import OptionError
 from beam_tfio.examples._schema import SchemaLike
-from beam_tfio.jobs._run import Outcome
 from beam_tfio.records._block import Failure
+from beam_tfio.records._manifest import Manifest
 from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._commit import refuse_existing, remove_set
+from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location, StorageOptions
+from beam_tfio.storage._reading import read_all
 from beam_tfio.storage._shard_names import ShardNames
 from beam_tfio.transforms._write import Sink, WriteToTable, WriteToTFRecord, default_suffix
 
@@ -69,7 +71,9 @@ class Output:
         return WriteToTable(url, format=self.format, schema=schema, raw_csv=self.raw_csv, **options)
 
     def write_failures(self, failures: list[Any], checks: tuple[Any, ...]) -> None:
-        sink = WriteToTable(self._location(_FAILURES).url, storage_options=self.storage_options)
+        sink = WriteToTable(
+            self._location(_FAILURES).url, manifest=True, storage_options=self.storage_options
+        )
         _ = (
             failures
             | "AllFailures" >> beam.Flatten()
@@ -77,16 +81,24 @@ class Output:
             | "WriteFailures" >> sink._commit_after(*checks)
         )
 
-    def tidy_failure_files(self, outcome: Outcome, max_errors: int) -> None:
+    def tidy_failure_files(self, max_errors: int) -> None:
         """After a run with no failures, such files would be empty, or an earlier run's."""
-        # Some runners report no counters, and then it is not known that no row failed.
-        none_failed = outcome.counters and not outcome.counters["rows_failed"]
-        if outcome.is_finished and (none_failed or not max_errors):
+        if not max_errors or not rows_in(self.failure_names):
             remove_set(self.failure_names)
 
     def _location(self, part: str) -> Location:
         prefix = Location(self.prefix, self.storage_options)
         return prefix.with_text(prefix.text + part)
+
+
+def rows_in(names: ShardNames) -> int:
+    """By the set's manifest. A runner's counters can be short: Prism drops some."""
+    entry = names.manifest and stat(names.manifest)
+    if not entry:
+        return 0
+    return sum(
+        shard.records for shard in Manifest.from_json(read_all(entry), str(entry.location)).shards
+    )
 
 
 def _failure_row(failure: Any) -> Any:

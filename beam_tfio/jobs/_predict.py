@@ -11,7 +11,7 @@ from beam_tfio._errors import DataError, OptionError
 from beam_tfio.examples._columns import SOURCE_FILE, SOURCE_OFFSET
 from beam_tfio.jobs._input import Input, Reading, TableInput
 from beam_tfio.jobs._metrics_log import MetricsLog
-from beam_tfio.jobs._output import RECORDS, Output
+from beam_tfio.jobs._output import RECORDS, Output, rows_in
 from beam_tfio.jobs._run import Execution, Job, Outcome
 from beam_tfio.model._plan import ALWAYS_A_LIST, ModelOptions, Plan
 from beam_tfio.model._preview import Preview, preview
@@ -79,9 +79,12 @@ def run_predict(job: PredictJob, execution: Execution) -> Outcome:
         _ = rows | "Write" >> job.output.sink()._commit_after(*checks)
         with log or contextlib.nullcontext():
             outcome = running.run([job.output.names(), job.output.failure_names])
-            if log and outcome.is_finished:
-                log.finish(outcome)
-    job.output.tidy_failure_files(outcome, job.max_errors)
+            if outcome.is_finished:
+                job.output.tidy_failure_files(job.max_errors)
+                if log:
+                    log.finish(
+                        outcome, rows_in(job.output.names()), rows_in(job.output.failure_names)
+                    )
     return outcome
 
 

@@ -9,7 +9,6 @@ from beam_tfio._blocks import Block
 from beam_tfio.tables._ordering import split_block
 from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._gathering import Gathering, Stamp, stamped
-from beam_tfio.transforms._reporting import count
 from beam_tfio.transforms._schema_note import note_of, with_note
 
 
@@ -36,6 +35,5 @@ class _Split(Gathering):
 
     def _process_block(self, block: Block, stamp: Stamp) -> Iterator[Any]:
         for name, part in split_block(block, self._fractions, self._by).items():
-            count(f"split/{name}", len(part))
             if len(part):
                 yield beam.pvalue.TaggedOutput(_tag(name), stamped(part, stamp))

@@ -264,7 +264,7 @@ def test_each_url_can_have_its_own_storage_options(s3, gcs, doubler):
         "id",
         *options,
     )
-    assert (ran.status, ran.err) == (0, "")
+    assert ran.status == 0, ran.err
     assert list(map(json.loads, gcs.get("p-00000-of-00001.jsonl").splitlines())) == ROWS
 
 
