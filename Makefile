@@ -27,10 +27,10 @@ lint: .venv/installed-dev check-protos
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev .venv/installed-bench
+bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-fuzz: .venv/installed-bench
+fuzz: .venv/installed-fuzz
 	$(BIN)/python -m tests.fuzz -max_total_time=$(or $(SECONDS),300)
 
 protos: .venv/installed-dev
