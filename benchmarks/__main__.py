@@ -15,7 +15,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")
-    parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="the best of at least this many runs counts"
+    )
     parser.add_argument(
         "--data", type=Path, help="keeps the generated inputs here, for the next run"
     )

@@ -1,6 +1,7 @@
 """Timing contenders side by side, and checking that they agree."""
 
 import gc
+import itertools
 import os
 import platform
 import shutil
@@ -15,6 +16,8 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 OURS = "beam_tfio"
+# A short workload is repeated for this long, as a few runs of it would measure only noise.
+LEAST_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,12 @@ def report(name, workload, setting):
     seconds = {contender: [] for contender in workload.contenders}
     notes, expected = {}, None
     # In turns, so that a slow spell of the machine falls on all alike.
-    for turn in range(setting.repeats):
+    for turn in itertools.count():
+        if (
+            turn >= setting.repeats
+            and sum(map(sum, seconds.values())) > LEAST_SECONDS * setting.scale
+        ):
+            break
         for contender, run in workload.contenders.items():
             directory = setting.scratch / "output"
             shutil.rmtree(directory, ignore_errors=True)

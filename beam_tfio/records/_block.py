@@ -54,9 +54,8 @@ class RecordBlock(PackedBlock):
         return self.bounds[1:] - FOOTER_BYTES
 
     def __iter__(self) -> Iterator[bytes]:
-        data = self.data
-        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return iter([data[start:end] for start, end in spans])
+        # One at a time, so that a large record's memory is reused while it is still in the cache.
+        return map(self.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.data, self.bounds[start : stop + 1], self.origin_of(start))

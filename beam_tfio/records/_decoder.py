@@ -15,6 +15,7 @@ from beam_tfio.records._checksum import length_from_checksum, masked_crc
 from beam_tfio.records._framing import HEADER, sound_records, starts_with_header
 
 MAX_RECORD_BYTES = 1 << 30
+_WORTH_ITS_OWN_BLOCK = 4096
 
 
 class Fault(enum.Enum):
@@ -52,21 +53,34 @@ class Decoder:
 
     def feed(self, chunk: bytes) -> Iterator[RecordBlock | Damage]:
         self.bytes_fed += len(chunk)
-        if not self.gave_up:
-            self._chunks.append(chunk)
-            self._held += len(chunk)
-            if self._held >= self._needed:
-                yield from self._decode(at_end=False)
+        used = self._needed - self._held
+        if self._needed > _WORTH_ITS_OWN_BLOCK and used < len(chunk):
+            # Finishing a large record apart spares copying the whole chunk to join them.
+            yield from self._take(chunk[:used], 0)
+            yield from self._take(chunk, used)
+        else:
+            yield from self._take(chunk, 0)
+
+    def _take(self, chunk: bytes, start: int) -> Iterator[RecordBlock | Damage]:
+        if self.gave_up:
+            return
+        if self._held:
+            chunk, start = chunk[start:], 0
+        else:
+            self._chunks = []
+        self._chunks.append(chunk)
+        self._held += len(chunk) - start
+        if start or self._held >= self._needed:
+            yield from self._decode(start, at_end=False)
 
     def finish(self) -> Iterator[RecordBlock | Damage]:
         """States that no more bytes will come."""
         if self._held and not self.gave_up:
-            yield from self._decode(at_end=True)
+            yield from self._decode(0, at_end=True)
 
-    def _decode(self, *, at_end: bool) -> Iterator[RecordBlock | Damage]:
+    def _decode(self, position: int, *, at_end: bool) -> Iterator[RecordBlock | Damage]:
         data = b"".join(self._chunks)
         self._chunks = []
-        position = 0
         while not self.gave_up:
             bounds = sound_records(data, position, self._max_record_bytes)
             if len(bounds) > 1:
