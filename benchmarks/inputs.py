@@ -65,7 +65,7 @@ def images(setting):
             _example(
                 id={"int64_list": {"value": [index]}}, image={"bytes_list": {"value": [jpeg()]}}
             )
-            for index in range(setting.rows(16_000))
+            for index in range(setting.rows(8_000))
         )
         _write_shards(directory, records, "")
 

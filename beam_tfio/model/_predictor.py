@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from beam_tfio._blocks import BLOCK_ROWS, Block, Indices
 from beam_tfio._errors import DataError, ModelError
 from beam_tfio.examples._columns import ColumnBlock, concat
+from beam_tfio.model._batch_size import BatchSize
 from beam_tfio.model._batches import Batch, Batcher, Part
 from beam_tfio.model._binding import Bound, bind, tensors_for
 from beam_tfio.model._calls import CallShape, output_column
@@ -23,9 +25,6 @@ from beam_tfio.model._tensors import Regroup
 from beam_tfio.records._block import Failure
 
 GIVE_UP_AFTER = 1000
-_FIRST_BATCH_ROWS = 32
-# Calls this long make the cost for each call negligible. Longer ones only take more memory.
-_LONG_ENOUGH_SECONDS = 0.1
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -33,10 +32,15 @@ class Results(NamedTuple):
     rows: list[Part]
     failures: list[tuple[Any, Failure]]
     """Each with its part's stamp."""
+    calls: list[tuple[int, float]]
+    """The rows and seconds of each call of the model."""
 
 
 class Predictor:
-    """Takes blocks and gives blocks, in order. Each thread has its own; they share the model."""
+    """Takes blocks and gives blocks, in order. Each thread has its own; they share the model.
+
+    A batch runs in the background while the caller writes the last one's rows and reads the next's.
+    """
 
     def __init__(
         self,
@@ -45,36 +49,57 @@ class Predictor:
         tolerant: bool = False,
         give_up_after: int = GIVE_UP_AFTER,
         on_load: Callable[[float], None] | None = None,
-        on_call: Callable[[int, float], None] | None = None,
     ) -> None:
         self.plan = plan
         self._tolerant = tolerant
         self._give_up_after = give_up_after
-        self._on_call = on_call
         self._runner = load(plan.model, plan.graph, plan.load_options, on_load)
         self._calls = CallShape.of(plan)
         self._batcher = Batcher(plan.max_batch_bytes)
-        self._ceiling = plan.batch_size or BLOCK_ROWS
-        self._limit = plan.batch_size or _FIRST_BATCH_ROWS * (self._calls.fixed_size or 1)
+        self._size = BatchSize(
+            plan.batch_size or BLOCK_ROWS,
+            unit=self._calls.fixed_size or 1,
+            is_fixed=bool(plan.batch_size),
+        )
+        # One thread, so that a model with state sees the rows in order.
+        self._background = ThreadPoolExecutor(1, "beam-tfio-model")
+        self._running: Future[Results] | None = None
+        self._timings: list[tuple[int, float]] = []
         self._is_aligned = bool(self._calls.rows_per_call or plan.signature.changes_state)
         self._successes = 0
         self._failures = 0
 
     def add(self, block: Block, stamp: Any = None) -> Iterator[Results]:
-        """Yields the results of the batches that are now full."""
+        """Starts the batches that are now full, and yields the results of all but the last."""
         self._batcher.add(block, stamp)
-        while self._batcher.is_full(self._limit):
-            yield self._predict(self._batcher.take(self._limit))
+        while self._batcher.is_full(self._size.rows):
+            yield from self._start_next()
 
     def flush(self) -> Iterator[Results]:
         while self._batcher:
-            yield self._predict(self._batcher.take(self._limit))
+            yield from self._start_next()
+        last, self._running = self._running, None
+        if last:
+            yield last.result()
 
     def discard(self) -> None:
         """Forgets the rows that a failed attempt left waiting."""
         self._batcher = Batcher(self.plan.max_batch_bytes)
+        self._running = None
+
+    def _start_next(self) -> Iterator[Results]:
+        batch, previous = self._batcher.take(self._size.rows), self._running
+        self._running = self._background.submit(self._predict_after, previous, batch)
+        if previous:
+            yield previous.result()
+
+    def _predict_after(self, previous: Future[Results] | None, batch: Batch) -> Results:
+        if previous:
+            previous.result()  # After a failure, nothing more is run.
+        return self._predict(batch)
 
     def _predict(self, batch: Batch) -> Results:
+        self._timings = []
         done: list[tuple[Indices, ColumnBlock]] = []
         failures = []
         waiting = [(np.arange(len(batch)), batch.instances())]
@@ -91,20 +116,20 @@ class Predictor:
                     (positions[group], instances.take(group)) for group in reversed(outcome)
                 ]
         if not done:
-            return Results([], failures)
+            return Results([], failures, self._timings)
         positions, rows = done[0]
         if len(done) > 1:
             positions = np.concatenate([some for some, _ in done])
             order = np.argsort(positions)
             positions, rows = positions[order], concat([some for _, some in done]).take(order)
         output = to_prediction_logs(self.plan, rows) if self.plan.prediction_logs else rows
-        return Results(list(batch.hand_back(output, positions)), failures)
+        return Results(list(batch.hand_back(output, positions)), failures, self._timings)
 
     def _attempt(self, instances: Instances) -> ColumnBlock | str | list[Indices]:
         """The rows; or why the one instance failed; or the smaller groups to try instead."""
         count = len(instances)
         everyone = np.arange(count)
-        most = self._calls.rows_per_call or self._limit
+        most = self._calls.rows_per_call or self._size.rows
         if count > most:
             return np.split(everyone, range(most, count, most))
         try:
@@ -119,7 +144,7 @@ class Predictor:
                     f"The model ran out of memory on its smallest batch ({error}). Use workers with "
                     "more memory, or fewer on each machine."
                 ) from None
-            self._ceiling = self._limit = count // 2
+            self._size.cap(count // 2)
             _LOG.warning(
                 "Out of memory at %d rows; going on with batches of %d.", count, count // 2
             )
@@ -140,10 +165,8 @@ class Predictor:
             with contextlib.suppress(DataError, MemoryError):
                 self._run(bind(self.plan, instances.take(probe)), len(probe))
                 self._is_aligned = True
-        if count == self._limit and seconds < _LONG_ENOUGH_SECONDS:
-            self._limit = min(2 * self._limit, self._ceiling)
-        if self._on_call:
-            self._on_call(count, seconds)
+        self._size.observe(count, seconds)
+        self._timings.append((count, seconds))
         return ColumnBlock(bound.kept | columns, size).slice(0, count)
 
     def _run(self, bound: Bound, size: int) -> dict[str, Any]:

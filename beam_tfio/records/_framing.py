@@ -32,6 +32,8 @@ _FOOTER = struct.Struct("<I")
 _FEW_RECORDS = 16
 _RESTART = rewind(ALL_ONES, 4)
 _LARGE_RECORD_BYTES = 4096
+_SEARCHED_RECORD_BYTES = 512
+_LEAST_SEARCHED_BYTES = 32 << 10
 
 
 def frame(payloads: Sequence[bytes]) -> RecordBlock:
@@ -55,6 +57,9 @@ def starts_with_header(data: bytes, position: int = 0) -> bool:
 
 def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
     """The bounds of the whole records from `position` on, up to the first that fails a check."""
+    found = _search(data, position, max_record_bytes)
+    if found is not None and _all_payloads_sound(data, found):
+        return found
     walked = _walk(data, position)
     count = len(walked) - 1
     # Arrays pay off only for many small records.
@@ -63,6 +68,41 @@ def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
         if _all_headers_sound(data, bounds, max_record_bytes) and _all_payloads_sound(data, bounds):
             return bounds
     return np.array(walked[: _count_sound(data, walked, max_record_bytes) + 1], np.int64)
+
+
+def _search(data: bytes, position: int, max_record_bytes: int) -> Indices | None:
+    """What `_walk` gives, for many small records with sound headers; or None if that is in doubt.
+
+    It finds all that looks like a header, and trusts the result only if each length leads exactly
+    to the next. So a payload that holds records cannot fool it.
+    """
+    size = len(data)
+    if (
+        size - position < _LEAST_SEARCHED_BYTES
+        or _LENGTH.unpack_from(data, position)[0] > _SEARCHED_RECORD_BYTES
+    ):
+        return None
+    # A length below 64 KiB ends in six zero bytes.
+    zeros = np.frombuffer(data, np.uint8)[position + 2 : size - 4] == 0
+    pairs = zeros[:-1] & zeros[1:]
+    ends_a_length = pairs[:-4] & pairs[2:-2] & pairs[4:]
+    if np.count_nonzero(ends_a_length) > len(zeros) // 8:  # Payloads full of zeros.
+        return None
+    starts = np.flatnonzero(ends_a_length) + position
+    lengths = _words(data, "<u2")[starts].astype(np.int64)
+    is_header = _words(data, "<u4")[starts + 8] == length_checksums(lengths)
+    starts, lengths = starts[is_header], lengths[is_header]
+    bounds = np.append(position, starts + lengths + FRAMING_BYTES)
+    if (
+        len(starts) < _FEW_RECORDS
+        or lengths.max() > max_record_bytes
+        or (starts != bounds[:-1]).any()
+    ):
+        return None
+    if bounds[-1] > size:
+        return bounds[:-1]
+    # A longer record may follow, or damage.
+    return bounds if size - bounds[-1] < HEADER_BYTES else None
 
 
 def _walk(data: bytes, position: int) -> list[int]:

@@ -60,7 +60,6 @@ class LocalPredictDoFn(Gathering):
             tolerant=self._tolerance is not None,
             give_up_after=self._tolerance.give_up_after if self._tolerance else GIVE_UP_AFTER,
             on_load=count_load,
-            on_call=self._count_call,
         )
         return self._emit(self._predictor.add(block, stamp))
 
@@ -75,6 +74,8 @@ class LocalPredictDoFn(Gathering):
 
     def _emit(self, all_results: Iterable[Results]) -> Iterator[Any]:
         for results in all_results:
+            for call in results.calls:
+                self._count_call(*call)
             count("rows_predicted", sum(len(block) for block, _ in results.rows))
             for block, stamp in results.rows:
                 for value in [block] if self._yields_blocks else block:
@@ -97,7 +98,7 @@ class Predict(beam.PTransform[Any, Any]):
         model: A SavedModel directory, a directory of numbered versions, or a Keras file.
         signature: By default `serving_default`, or the only one.
         tags: By default `serve`, or the only set.
-        batch_size: The most rows in a call. By default it grows while calls stay short.
+        batch_size: The most rows in a call. By default it grows while that makes rows quicker.
         max_batch_bytes: The most input bytes in a call.
         keep: Input fields to copy to each row.
         outputs: The outputs to fetch. By default, all.

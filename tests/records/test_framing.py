@@ -123,3 +123,35 @@ sys.stdout.buffer.write(data)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert done.stdout == framed([b"a", b"b" * 9000])
     assert done.stderr.count(b"use crcmod") == 1
+
+
+MANY = numbered(3000)
+
+
+def test_many_small_records_are_found_without_a_walk(monkeypatch):
+    monkeypatch.setattr("beam_tfio.records._framing._walk", lambda *_: pytest.fail("slow path"))
+    records = [b"", bytes(7), *MANY, b"x" * 60_000]
+    for cut in (0, 1, 60_004, 60_005, 60_016):
+        data = b"junk" + framed(records)
+        bounds = sound_records(data[: len(data) - cut], 4, 1 << 20)
+        assert list(RecordBlock(data, bounds)) == records[: len(records) - bool(cut)]
+
+
+@pytest.mark.parametrize("odd", [framed(numbered(40)), header(0), bytes(9000), b"x" * 70_000])
+@pytest.mark.parametrize("place", [0, 1500, 3000])
+def test_no_payload_fools_the_search_for_headers(odd, place):
+    records = [*MANY[:place], odd, *MANY[place:]]
+    assert decode(framed(records)) == decode(framed(records), 40_001) == (records, [])
+
+
+@pytest.mark.parametrize("owner", [0, 1500, 2999])
+def test_any_flipped_byte_is_found_by_the_search_too(owner):
+    data = framed(MANY)
+    for position in range(len(framed(MANY[:owner])), len(framed(MANY[: owner + 1]))):
+        records, (damage,) = decode(flipped(data, position), recover=True)
+        assert (records, damage.origin.record) == (MANY[:owner] + MANY[owner + 1 :], owner)
+
+
+def test_the_limit_holds_among_many_small_records():
+    records, (damage,) = decode(framed([*MANY, b"x" * 101, *MANY]), max_record_bytes=100)
+    assert (records, damage.fault) == (MANY, Fault.TOO_LARGE)

@@ -1,0 +1,43 @@
+"""Finding the batch size at which a model runs fastest, from the calls that it is given anyway."""
+
+_FIRST_ROWS = 32
+# Below this, the cost for each call still counts, so a larger batch is sure to be better.
+_SHORT_CALL_SECONDS = 0.02
+_LONG_CALL_SECONDS = 0.5
+_CALLS_TO_JUDGE = 4
+_LEAST_GAIN = 1.02
+
+
+class BatchSize:
+    """Doubles while that pays. Past some size a model slows down, as its tensors leave the cache."""
+
+    def __init__(self, ceiling: int, *, unit: int = 1, is_fixed: bool = False) -> None:
+        self.rows = ceiling if is_fixed else min(_FIRST_ROWS * unit, max(ceiling, unit))
+        self._ceiling = ceiling
+        self._seconds: list[float] = []
+        self._seconds_at_half: float | None = None
+
+    def observe(self, rows: int, seconds: float) -> None:
+        if rows != self.rows or (self.rows >= self._ceiling and self._seconds_at_half is None):
+            return
+        self._seconds.append(seconds)
+        # The least, because whatever else the machine does only ever adds time.
+        best = min(self._seconds)
+        if best < _SHORT_CALL_SECONDS:
+            self._double(None)
+        elif len(self._seconds) < _CALLS_TO_JUDGE:
+            return
+        elif self._seconds_at_half and best * _LEAST_GAIN > 2 * self._seconds_at_half:
+            self.cap(self.rows // 2)
+        elif 2 * best > _LONG_CALL_SECONDS or 2 * self.rows > self._ceiling:
+            self.cap(self.rows)
+        else:
+            self._double(best)
+
+    def cap(self, rows: int) -> None:
+        self.rows = self._ceiling = rows
+        self._seconds, self._seconds_at_half = [], None
+
+    def _double(self, seconds: float | None) -> None:
+        self.rows = min(2 * self.rows, self._ceiling)
+        self._seconds, self._seconds_at_half = [], seconds
