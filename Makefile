@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Ibeam_tfio/_protos=protos \
 	$(addprefix beam_tfio/_protos/,$(notdir $(wildcard protos/*.proto)))
 
-.PHONY: demo test lint bench fuzz protos check-protos
+.PHONY: demo test test-runners test-versions lint bench fuzz protos check-protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,34 @@ demo: .venv/installed-demo
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# The engines need Go, Maven and Java 17. Prism's version must be the SDK's.
+ENGINES := build/engines
+$(ENGINES)/prism: .venv/installed-dev
+	GOBIN="$(CURDIR)/$(ENGINES)" go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$( \
+		$(BIN)/python -c 'from importlib.metadata import version; print(version("apache-beam"))')
+
+$(ENGINES)/flink: tests/runners/pom.xml
+	rm -rf $@ $@.partial
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DincludeScope=runtime \
+		-DoutputDirectory="$(CURDIR)/$@.partial"
+	mv $@.partial $@
+
+test-runners: .venv/installed-dev
+	$(MAKE) --no-print-directory -j 2 $(ENGINES)/prism $(ENGINES)/flink
+	$(BIN)/python -m pytest --timeout 600 tests/runners $(ARGS)
+
+# The quick tests on the newest Python, and with the lowest versions that pyproject.toml allows.
+NEWEST_PYTHON ?= python3.13
+test-versions: .venv/installed-dev
+	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) --no-python-downloads .venv-newest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-newest --editable '.[dev]'
+	.venv-newest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/python -m tests.support.lowest_versions > .venv-lowest/constraints.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-lowest --editable '.[dev]' \
+		--constraint .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev check-protos
 	$(BIN)/ruff check .

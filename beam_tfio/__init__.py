@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from beam_tfio.events._event_writer import EventWriter
     from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Scalar, Tensor, Text
     from beam_tfio.events._summary import Summary
+    from beam_tfio.jobs._shipping import ship_to_workers
     from beam_tfio.model._local import local_predict
     from beam_tfio.records._block import Failure, Source
     from beam_tfio.records._reader import read_records
@@ -69,6 +70,7 @@ _HOMES = {
     "events._event_writer": ["EventWriter"],
     "events._rows": ["Audio", "HParams", "Histogram", "Image", "Scalar", "Tensor", "Text"],
     "events._summary": ["Summary"],
+    "jobs._shipping": ["ship_to_workers"],
     "model._local": ["local_predict"],
     "records._block": ["Failure", "Source"],
     "records._reader": ["read_records"],
@@ -139,6 +141,7 @@ __all__ = [
     "ZlibOptions",
     "local_predict",
     "read_records",
+    "ship_to_workers",
 ]
 
 

@@ -17,7 +17,6 @@ def import_extra(module: str, *, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        package = module.partition(".")[0]
-        if (error.name or "").partition(".")[0] != package:
+        if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise missing_extra(purpose, package, extra) from None
+        raise missing_extra(purpose, error.name or module, extra) from None

@@ -29,7 +29,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.stores", "tests.support.models"]
+pytest_plugins = ["tests.support.stores", "tests.support.models", "tests.support.dataflow"]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,9 +1,15 @@
+import gzip
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.oracles import example, json_lines, write
+import pyarrow.parquet as pq
+from tensorflow.core.example.example_pb2 import Example
+
+from tests.events import logs
+from tests.support.oracles import example, json_lines, unframed, write
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,3 +37,53 @@ def test_the_pipeline_in_the_readme(tmp_path, doubler):
     (tmp_path / "export").symlink_to(doubler)
     run_script("-c", code, cwd=tmp_path)
     assert json_lines(tmp_path / "out", "scores-*") == [{"id": 7, "y": 3.0}]
+
+
+def run_pipeline(name, *arguments):
+    run_script(ROOT / "pipelines" / name, *arguments, "--runner=FnApiRunner")
+
+
+def test_batch_predict(tmp_path, doubler):
+    records = [example(id=i, x=-1.0 if i == 1 else float(i)) for i in range(200)]
+    source = write(tmp_path / "in", records)
+    run_pipeline("batch_predict.py", source, doubler, tmp_path / "out", "--keep=id")
+    rows = pq.read_table(*tmp_path.glob("out-*")).to_pylist()
+    assert rows == [{"id": i, "y": 2 * i} for i in range(200) if i != 1]
+    (failure,) = json_lines(tmp_path, "out.failures-*")
+    assert (failure["file"], failure["offset"]) == (source, len(records[0]) + 16)
+
+
+def test_table_to_shards(tmp_path):
+    (tmp_path / "trips.csv").write_text("fare,company,miles,tip\n9,A,4.5,1\n5,B,0,0\n,C,1,0\n")
+    run_pipeline("table_to_shards.py", tmp_path / "trips.csv", tmp_path / "out")
+    (shard,) = tmp_path.glob("out-*.tfrecord.gz")
+    assert list(map(Example.FromString, unframed(gzip.decompress(shard.read_bytes())))) == [
+        Example.FromString(example(company=b"A", miles=4.5, fare_per_mile=2.0))
+    ]
+
+
+def test_compare_runs(tmp_path):
+    for run, values in {"a": [float("nan"), 0.5, 0.75], "b": [3, 2, 1]}.items():
+        logs.write_log(
+            tmp_path / "logs" / run, [logs.point("loss", *point) for point in enumerate(values)]
+        )
+    run_pipeline("compare_runs.py", tmp_path / "logs", "loss", tmp_path / "best")
+    header, *rows = (tmp_path / "best-00000-of-00001.csv").read_text().split()
+    assert (header, sorted(rows)) == ("run,step,value", ["a,1,0.5", "b,2,1.0"])
+
+
+def test_the_yaml_pipeline(tmp_path, doubler):
+    (tmp_path / "in.csv").write_text("id,x\n1,1\n2,2\n3,-1\n")
+    variables = {"input": "in.csv", "model": doubler, "output": "out"}
+    flags = [f"--yaml_pipeline_file={ROOT / 'pipelines' / 'predict.yaml'}", "--runner=FnApiRunner"]
+    run_script(
+        "-m",
+        "apache_beam.yaml.main",
+        *flags,
+        "--jinja_variables",
+        json.dumps(variables),
+        cwd=tmp_path,
+    )
+    assert json_lines(tmp_path, "out-*") == [{"id": 2, "y": 4}]
+    (failure,) = json_lines(tmp_path, "out.failures-*")
+    assert (failure["element"], "x is negative" in failure["msg"]) == ({"id": 3, "x": -1}, True)

@@ -2,12 +2,11 @@
 
 from argparse import Namespace
 
-from beam_tfio.cli._jobs import input_of, output_of, report
+from beam_tfio.cli._jobs import execution_of, input_of, output_of, report
 from beam_tfio.cli._terminal import progress
 from beam_tfio.jobs._convert import ConvertJob, run_convert
 from beam_tfio.jobs._output import RECORDS
 from beam_tfio.jobs._pipeline_options import check_flags
-from beam_tfio.jobs._run import Execution
 
 _SHARD_BYTES = 128 << 20
 
@@ -29,5 +28,5 @@ def convert(arguments: Namespace) -> None:
         arguments.max_errors,
     )
     with progress("Converting", job.input.known_rows) as advance:
-        outcome = run_convert(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
+        outcome = run_convert(job, execution_of(arguments, advance))
     report(outcome, output, job.splits)

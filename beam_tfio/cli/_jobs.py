@@ -1,15 +1,15 @@
 """What the commands that run a pipeline share: their input, output and closing report."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from beam_tfio.cli._reading import read_options
-from beam_tfio.cli._terminal import amount, byte_size, print_table, say
+from beam_tfio.cli._terminal import amount, byte_size, complain, print_table, say
 from beam_tfio.cli._values import storage_options
 from beam_tfio.examples._schema import load_schema
 from beam_tfio.jobs._input import Input, InputSpec, open_input
 from beam_tfio.jobs._output import Output, rows_in
-from beam_tfio.jobs._run import Outcome
+from beam_tfio.jobs._run import Execution, Outcome
 from beam_tfio.records._fixed_length import Layout
 from beam_tfio.tables._formats import TABLE_FORMATS
 from beam_tfio.tables._options import TableOptions
@@ -57,6 +57,15 @@ def output_of(
         shard_bytes,
         arguments.raw_csv,
         storage_options(arguments, "output"),
+    )
+
+
+def execution_of(arguments: Namespace, on_progress: Callable[[int], None] | None) -> Execution:
+    return Execution(
+        arguments.pipeline_flags,
+        arguments.workers,
+        on_progress,
+        lambda url: complain("note", f"The job is at {url}"),
     )
 
 

@@ -3,14 +3,13 @@
 from argparse import Namespace
 
 from beam_tfio.cli._inspect_model import print_tensors
-from beam_tfio.cli._jobs import input_of, output_of, report
+from beam_tfio.cli._jobs import execution_of, input_of, output_of, report
 from beam_tfio.cli._terminal import amount, print_table, progress, say
 from beam_tfio.cli._values import storage_options
 from beam_tfio.jobs._metrics_log import MetricsLog
 from beam_tfio.jobs._output import RECORDS
 from beam_tfio.jobs._pipeline_options import check_flags
 from beam_tfio.jobs._predict import PredictJob, check_predict, run_predict
-from beam_tfio.jobs._run import Execution
 from beam_tfio.model._plan import ALWAYS_A_LIST, ModelOptions, make_plan
 
 
@@ -50,7 +49,7 @@ def predict(arguments: Namespace) -> None:
         _dry_run(job)
         return
     with progress("Predicting", job.input.known_rows) as advance:
-        outcome = run_predict(job, Execution(arguments.pipeline_flags, arguments.workers, advance))
+        outcome = run_predict(job, execution_of(arguments, advance))
     report(outcome, job.output)
 
 

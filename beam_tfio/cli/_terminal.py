@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 import orjson
 from rich.console import Console
@@ -16,6 +16,8 @@ from rich.text import Text
 
 _PIPED_WIDTH = 10_000
 _KEPT_UNTIL_EXIT: list[contextlib.ExitStack] = []
+_OWN_STREAMS: list[IO[str]] = []
+"""The last takes our messages in place of stderr, where the libraries write."""
 
 
 def plain(text: object) -> str:
@@ -33,7 +35,7 @@ def say(line: str = "") -> None:
 
 
 def complain(label: str, message: str) -> None:
-    print(f"beam-tfio: {label}: {plain(message)}", file=sys.stderr, flush=True)
+    print(f"beam-tfio: {label}: {plain(message)}", file=_own_stderr(), flush=True)
 
 
 def print_json(document: Any) -> None:
@@ -70,10 +72,11 @@ def byte_size(nbytes: float) -> str:
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None] | None]:
     """Gives a function that advances a bar on stderr, or None if that is not a terminal."""
-    if not sys.stderr.isatty():
+    if not _own_stderr().isatty():
         yield None
         return
     from rich import progress as bars
+    from rich.file_proxy import FileProxy
 
     columns = (
         bars.TextColumn(label),
@@ -81,9 +84,12 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None] | 
         bars.TextColumn("{task.completed:,.0f}" + (f" of {total:,}" if total else "") + " rows"),
         bars.TimeElapsedColumn(),
     )
-    with bars.Progress(
-        *columns, console=Console(file=sys.stderr), transient=True, redirect_stdout=False
-    ) as bar:
+    console = Console(file=_own_stderr(), highlight=False, markup=False, emoji=False)
+    bar = bars.Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    # Through the console, a warning is printed above the bar.
+    with bar, _messages_to(FileProxy(console, _own_stderr())):
         task = bar.add_task(label, total=total)
         yield lambda rows: bar.advance(task, rows)
 
@@ -116,25 +122,39 @@ def own_messages_only(verbose: bool, *, until_exit: bool) -> Iterator[None]:
             undo.enter_context(_native_stderr_hidden())
             undo.callback(setattr, threading, "excepthook", threading.excepthook)
             threading.excepthook = lambda failure: None
+        yield
         if until_exit:
             _KEPT_UNTIL_EXIT.append(undo.pop_all())
+
+
+def _own_stderr() -> IO[str]:
+    return _OWN_STREAMS[-1] if _OWN_STREAMS else sys.stderr
+
+
+@contextlib.contextmanager
+def _messages_to(stream: Any) -> Iterator[None]:
+    _OWN_STREAMS.append(stream)
+    try:
         yield
+    finally:
+        _OWN_STREAMS.pop()
 
 
 @contextlib.contextmanager
 def _native_stderr_hidden() -> Iterator[None]:
-    """TensorFlow's C++ code, and worker processes, write straight to descriptor 2."""
-    encoding = sys.stderr.encoding
+    """TensorFlow's C++ code, Beam's workers and their processes write straight to descriptor 2."""
+    libraries, encoding = sys.stderr, sys.stderr.encoding
     if sys.stderr is not sys.__stderr__:
         yield  # Somebody else is capturing it.
         return
     with (
         open(os.dup(2), "w", encoding=encoding, errors="backslashreplace", buffering=1) as real,
         open(os.devnull, "w") as nowhere,
-        contextlib.redirect_stderr(real),
+        _messages_to(real),
     ):
         os.dup2(nowhere.fileno(), 2)
         try:
             yield
         finally:
+            libraries.flush()
             os.dup2(real.fileno(), 2)

@@ -9,6 +9,7 @@ from beam_tfio.examples._schema import select
 from beam_tfio.jobs._input import Input, Reading
 from beam_tfio.jobs._output import RECORDS, Output
 from beam_tfio.jobs._run import Execution, Job, Outcome
+from beam_tfio.jobs._shipping import prepare_workers
 from beam_tfio.transforms._examples import DecodeExamples, EncodeExamples
 from beam_tfio.transforms._sink import Shuffle
 from beam_tfio.transforms._split import split_rows
@@ -48,6 +49,7 @@ def run_convert(job: ConvertJob, execution: Execution) -> Outcome:
     encode = EncodeExamples(schema, floats=job.floats) if to_records and not is_copy else None
 
     with Job(execution) as running:
+        prepare_workers(running.pipeline, [*spec.locations, output.names().directory])
         elements = running.pipeline | "Read" >> source.source(Reading(max_errors=job.max_errors))
         checks: tuple[Any, ...] = ()
         if isinstance(elements, RowsAndFailures):

@@ -178,17 +178,20 @@ class TableInput(Input):
                     return item
         return ListBlock([])
 
-    def source(self, reading: Reading) -> Any:
+    def settled_columns(self) -> dict[str, Any]:
+        """The arguments that spare ReadFromTable a pass of its own over the data."""
         # The given columns come first, as their order names those of a file with no header.
         given = self._schema if self.spec.schema is None else self.spec.schema
+        return {"schema": widest(given, self._schema), "columns": self._schema.names}
+
+    def source(self, reading: Reading) -> Any:
         source = ReadFromTable(
             list(self.spec.patterns),
-            schema=widest(given, self._schema),
-            columns=self._schema.names,
             load_files=self.spec.load_files,
             with_source=reading.with_source,
             redistribute=reading.redistribute,
             storage_options=self.spec.storage_options,
+            **self.settled_columns(),
             **vars(self.spec.table),
         )
         return (

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from beam_tfio.jobs._input import Input, Reading, TableInput
 from beam_tfio.jobs._metrics_log import MetricsLog
 from beam_tfio.jobs._output import RECORDS, Output, rows_in
 from beam_tfio.jobs._run import Execution, Job, Outcome
+from beam_tfio.jobs._shipping import prepare_workers
+from beam_tfio.model._locate import Kind
 from beam_tfio.model._plan import ALWAYS_A_LIST, ModelOptions, Plan
 from beam_tfio.model._preview import Preview, preview
 from beam_tfio.model._tensorflow import require_tensorflow
@@ -20,7 +23,7 @@ from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._examples import EncodeExamples
 from beam_tfio.transforms._gathering import map_blocks
 from beam_tfio.transforms._predict import Predict
-from beam_tfio.transforms._runners import cores, is_embedded, parallelism
+from beam_tfio.transforms._runners import cores, is_embedded, is_on_this_machine, parallelism
 from beam_tfio.transforms._schema_note import SchemaNote, with_note
 from beam_tfio.transforms._tolerance import RowsAndFailures, check_total
 
@@ -93,8 +96,17 @@ def _transform(job: PredictJob, running: Job) -> Predict:
     if is_embedded(pipeline) and parallelism(pipeline) > 1 and not options.get("threads"):
         options["threads"] = max(1, cores() // parallelism(pipeline))
     predict = Predict(job.model, **options)
-    check_predict(job, predict._fn._plan)
-    if is_embedded(pipeline):
+    plan = predict._fn._plan
+    # A Keras model has been loaded by now, with Keras 2 if it needs that.
+    needs_keras_2 = (
+        plan.model.kind in (Kind.KERAS_FILE, Kind.KERAS_JSON) and "tf_keras" in sys.modules
+    )
+    data = [*job.input.spec.locations, job.output.names().directory]
+    prepare_workers(
+        pipeline, data, plan.model.location, ["keras" if needs_keras_2 else "tensorflow"]
+    )
+    check_predict(job, plan)
+    if is_on_this_machine(pipeline):
         require_tensorflow()
     if job.metrics_log and running.channel:
         predict._fn._on_latency = functools.partial(running.channel.send, "latency")

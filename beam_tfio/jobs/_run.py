@@ -1,7 +1,6 @@
 """Running a job's pipeline: progress while it runs, one clear error or a report when it ends."""
 
 import contextlib
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -10,19 +9,28 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics.metric import MetricsFilter
+from apache_beam.options.pipeline_options import GoogleCloudOptions, TestOptions
+from apache_beam.runners.runner import PipelineState
 
 from beam_tfio import _errors
 from beam_tfio._blocks import Block
 from beam_tfio.jobs._channel import Channel
+from beam_tfio.jobs._failure import our_error_in, runner_error
 from beam_tfio.jobs._pipeline_options import make_pipeline
 from beam_tfio.jobs._supervisor import Supervisor
 from beam_tfio.storage._commit import discard_temporaries
 from beam_tfio.storage._shard_names import ShardNames
 from beam_tfio.transforms._reporting import NAMESPACE
-from beam_tfio.transforms._runners import is_embedded, is_on_this_machine, parallelism
+from beam_tfio.transforms._runners import (
+    is_dataflow,
+    is_embedded,
+    is_on_this_machine,
+    parallelism,
+    runner_name,
+)
 
 _TICK_SECONDS = 0.1
-_OUR_ERROR = re.compile(r"beam_tfio\._errors\.(\w+): (.*?)(?: \[while running |$)", re.M)
+_CONSOLE = "https://console.cloud.google.com/dataflow/jobs"
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Execution:
     workers: int | None = None
     on_progress: Callable[[int], None] | None = None
     """Told how many more rows are done."""
+    on_submitted: Callable[[str], None] | None = None
+    """Told where a job that runs elsewhere can be watched."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,8 @@ class Job:
                 on_news(kind, value)
 
         self._is_followed = bool(execution.on_progress or on_news)
+        self._on_submitted = execution.on_submitted
+        self._result: Any = None
         self._supervisor = Supervisor(listen)
         self.pipeline = make_pipeline(
             execution.flags, execution.workers, self._supervisor.channel.path
@@ -89,14 +101,18 @@ class Job:
             has_workers = is_embedded(self.pipeline) and parallelism(self.pipeline) > 1
             result = self._supervisor.run(self._run_to_the_end, in_background=has_workers)
         except BaseException as error:
-            # A remote job may be running still, and need its files.
-            for names in outputs if is_on_this_machine(self.pipeline) else ():
+            ours = our_error_in(error) or error
+            if isinstance(ours, KeyboardInterrupt) and not is_embedded(self.pipeline):
+                with contextlib.suppress(Exception):  # It may have ended, or never have started.
+                    self._result.cancel()
+            for names in outputs if self._is_over() else ():
                 with contextlib.suppress(_errors.StorageError):
                     discard_temporaries(names)
-            ours = _our_error_in(error)
-            if ours is None:
-                raise
-            raise ours from None
+            if ours is not error:
+                raise ours from None
+            if isinstance(error, Exception) and not is_embedded(self.pipeline):
+                raise runner_error(error, runner_name(self.pipeline)) from None
+            raise
         if result is None:
             return Outcome(0, is_finished=False)
         seconds = time.perf_counter() - started
@@ -110,11 +126,29 @@ class Job:
         return Outcome(seconds, counters, latencies[0].mean if latencies else None)
 
     def _run_to_the_end(self) -> Any:
-        result = self.pipeline.run()
-        if not getattr(result, "has_job", True):
-            return None
-        result.wait_until_finish()
+        result: Any = self.pipeline.run()
+        self._result = result
+        if is_dataflow(self.pipeline):
+            if self.pipeline.options.view_as(TestOptions).dry_run or not result.has_job:
+                return None
+            if self._on_submitted:
+                cloud = self.pipeline.options.view_as(GoogleCloudOptions)
+                self._on_submitted(
+                    f"{_CONSOLE}/{cloud.region}/{result.job_id()}?project={cloud.project}"
+                )
+        state = result.wait_until_finish()
+        # Beam raises for a job that failed, but not always for one that somebody cancelled.
+        if state not in (None, PipelineState.DONE):
+            raise _errors.JobError(f"The job ended as {state}, and wrote no output. Run it again.")
         return result
+
+    def _is_over(self) -> bool:
+        """A remote job that we have lost sight of may be running still, and need its files."""
+        if is_on_this_machine(self.pipeline):
+            return True
+        with contextlib.suppress(Exception):
+            return bool(PipelineState.is_terminal(self._result.state))
+        return False
 
 
 class _Tick(beam.DoFn):
@@ -140,17 +174,3 @@ class _Tick(beam.DoFn):
         if time.monotonic() - self._sent_at > _TICK_SECONDS:
             self._channel.send(self._kind, self._rows)
             self._rows, self._sent_at = 0, time.monotonic()
-
-
-def _our_error_in(error: BaseException) -> BaseException | None:
-    """Beam adds the step's name to our message; from another process, only a traceback arrives."""
-    if isinstance(error, _errors.BeamTfioError):
-        return type(error)(str(error).partition(" [while running ")[0])
-    if isinstance(error.__context__, KeyboardInterrupt) or str(error).startswith(
-        "KeyboardInterrupt"
-    ):
-        return KeyboardInterrupt()
-    for name, message in reversed(_OUR_ERROR.findall(str(error))):
-        found: _errors.BeamTfioError = getattr(_errors, name, _errors.BeamTfioError)(message)
-        return found
-    return None

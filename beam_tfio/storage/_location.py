@@ -81,6 +81,11 @@ class Location:
         return self.protocol in ("http", "https")
 
     @property
+    def extras(self) -> set[str]:
+        """Those of the package's extras that opening it needs."""
+        return {_EXTRAS[protocol][1] for protocol in self._protocols() if protocol in _EXTRAS}
+
+    @property
     def text(self) -> str:
         """The path as it was written, without its protocol."""
         return self._head.partition("://")[2] if "://" in self._head else self._head
@@ -126,6 +131,9 @@ class Location:
             text = text.replace(secret, "***")
         return _hide_url_secrets(text)
 
+    def _protocols(self) -> list[str]:
+        return re.findall(r"(?:^|::)([\w+.-]+)(?=://|::)", self.url)
+
     def _absolute(self, link: str) -> str:
         if "://" in link and not _LOCAL_PREFIX.match(link):
             return link
@@ -147,7 +155,7 @@ class Location:
         import fsspec
         from fsspec.asyn import AsyncFileSystem
 
-        protocols = re.findall(r"(?:^|::)([\w+.-]+)(?=://|::)", self.url)
+        protocols = self._protocols()
         # Options under another protocol's name are for another URL of the same job.
         others = set(fsspec.available_protocols()) - set(protocols)
         options = {

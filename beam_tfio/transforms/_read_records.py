@@ -23,9 +23,9 @@ from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._location import StorageOptions
 from beam_tfio.transforms._batching import unpack
 from beam_tfio.transforms._inputs import Inputs, location_of_element
-from beam_tfio.transforms._redistribute import Redistribute
+from beam_tfio.transforms._redistribute import Redistribute, ShuffleByKey
 from beam_tfio.transforms._reporting import count, count_loss, report_source
-from beam_tfio.transforms._runners import can_split_dofns, parallelism
+from beam_tfio.transforms._runners import can_split_dofns, parallelism, spreads_splits
 from beam_tfio.transforms._schema_note import SchemaNote, with_note
 from beam_tfio.transforms._span_tracker import SpanTracker
 
@@ -143,6 +143,13 @@ class _Reading:
         return type(self.coder) is not beam.coders.BytesCoder
 
     def apply(self, tasks: Any) -> Any:
+        if tasks.is_bounded and not spreads_splits(tasks.pipeline):
+            tasks = (
+                tasks
+                | "SpreadFiles" >> ShuffleByKey()
+                | "Cut" >> beam.FlatMap(_cut, self.options)
+                | "SpreadSpans" >> beam.Reshuffle()
+            )
         reader = _ReadSpans(self) if can_split_dofns(tasks.pipeline) else _ReadWholeFiles(self)
         blocks = tasks | "Read" >> beam.ParDo(reader).with_output_types(Block)
         if self.redistribute:
@@ -196,6 +203,13 @@ class _Reading:
 class _Task:
     file: InputFile
     span_bytes: int
+    span: Span | None = None
+    """The part to read, if the file has been cut already."""
+
+
+def _cut(task: Any, options: ReadOptions) -> Iterator[Any]:
+    for span in split(task.file, task.span_bytes, options):
+        yield _Task(task.file, task.span_bytes, span)
 
 
 def _tasks(files: list[InputFile], span_bytes: int) -> Iterator[_Task]:
@@ -208,6 +222,9 @@ def _tasks(files: list[InputFile], span_bytes: int) -> Iterator[_Task]:
 class _MatchInputs(beam.DoFn):
     def __init__(self, inputs: Inputs, options: ReadOptions, workers: int) -> None:
         self._inputs, self._options, self._workers = inputs, options, workers
+
+    def display_data(self) -> dict[str, Any]:
+        return {"file_pattern": DisplayDataItem(str(self._inputs), label="File Pattern")}
 
     def process(self, _: bytes) -> Iterator[Any]:
         files = Finder(self._options, count_loss).find(self._inputs.locations())
@@ -238,7 +255,7 @@ class _ReadWholeFiles(beam.DoFn):
         self._reading = reading
 
     def process(self, task: Any) -> Iterator[Any]:
-        return self._reading.read(task.file)
+        return self._reading.read(task.file, task.span)
 
 
 class _ReadSpans(beam.DoFn, RestrictionProvider):
@@ -246,9 +263,11 @@ class _ReadSpans(beam.DoFn, RestrictionProvider):
         self._reading = reading
 
     def initial_restriction(self, element: _Task) -> Span:
-        return whole_span(element.file)
+        return element.span or whole_span(element.file)
 
     def split(self, element: _Task, restriction: Span) -> list[Span]:
+        if element.span:
+            return [restriction]
         return split(element.file, element.span_bytes, self._reading.options)
 
     def create_tracker(self, restriction: Span) -> SpanTracker:

@@ -1,9 +1,11 @@
 """Handing blocks out to all workers."""
 
+import random
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.util import ReshufflePerKey
 
 from beam_tfio._blocks import Block
 
@@ -15,11 +17,28 @@ class Redistribute(beam.PTransform[Any, Any]):
     """Takes and gives blocks as elements."""
 
     def expand(self, blocks: Any) -> Any:
+        return blocks | "Cut" >> beam.ParDo(_Cut()).with_output_types(Block) | ShuffleByKey(Block)
+
+
+class ShuffleByKey(beam.PTransform[Any, Any]):
+    """A shuffle that always happens. In a batch job, Flink drops a Reshuffle that follows another."""
+
+    def __init__(self, element_type: Any = Any) -> None:
+        super().__init__()
+        self._element_type = element_type
+
+    def expand(self, elements: Any) -> Any:
+        keyed = beam.typehints.Tuple[int, self._element_type]
         return (
-            blocks
-            | "Cut" >> beam.ParDo(_Cut()).with_output_types(Block)
-            | beam.Reshuffle().with_output_types(Block)
+            elements
+            | beam.Map(_with_random_key).with_output_types(keyed)
+            | ReshufflePerKey().with_output_types(keyed)
+            | beam.Values().with_output_types(self._element_type)
         )
+
+
+def _with_random_key(element: Any) -> Any:
+    return random.getrandbits(31), element
 
 
 class _Cut(beam.DoFn):

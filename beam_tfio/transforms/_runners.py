@@ -25,6 +25,10 @@ def is_embedded(pipeline: beam.Pipeline) -> bool:
     return runner_name(pipeline) in ("FnApiRunner", "BundleBasedDirectRunner")
 
 
+def is_dataflow(pipeline: beam.Pipeline) -> bool:
+    return runner_name(pipeline).endswith("DataflowRunner")
+
+
 def is_on_this_machine(pipeline: beam.Pipeline) -> bool:
     return is_embedded(pipeline) or runner_name(pipeline).endswith(("DirectRunner", "PrismRunner"))
 
@@ -33,6 +37,11 @@ def can_split_dofns(pipeline: beam.Pipeline) -> bool:
     """When streaming, DirectRunner may fall back on a runner that has no splittable DoFns."""
     is_streaming = pipeline.options.view_as(StandardOptions).streaming
     return not (is_streaming and runner_name(pipeline).endswith("DirectRunner"))
+
+
+def spreads_splits(pipeline: beam.Pipeline) -> bool:
+    """Flink and Spark run all of a splittable DoFn's parts on the worker that made them."""
+    return is_embedded(pipeline) or is_dataflow(pipeline)
 
 
 def parallelism(pipeline: beam.Pipeline) -> int:
@@ -47,7 +56,7 @@ def parallelism(pipeline: beam.Pipeline) -> int:
 
 def threads_for_model(pipeline: beam.Pipeline) -> int | None:
     """One worker process's share of its machine's cores, if it has to share them."""
-    if "Dataflow" in runner_name(pipeline):
+    if is_dataflow(pipeline):
         # Dataflow starts a worker process for each core, unless it is told not to.
         debug = pipeline.options.view_as(DebugOptions)
         return None if debug.lookup_experiment("no_use_multiple_sdk_containers") else 1

@@ -88,6 +88,10 @@ class _Encoding(beam.DoFn):
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
 
+    def display_data(self) -> dict[str, Any]:
+        # Dataflow keeps only a DoFn's display data, not that of the transform around it.
+        return self._destination.display_data()
+
     @abstractmethod
     def _accept(self, encoded: Block) -> Iterable[Any]: ...
 

@@ -1,6 +1,7 @@
 """The write that all sinks share, for unbounded input: one file for each window, shard and pane."""
 
 import copy
+import itertools
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -84,13 +85,19 @@ class _WritePane(beam.DoFn):
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
 
+    def display_data(self) -> dict[str, Any]:
+        return self._destination.display_data()
+
     def process(
         self, group: Any, window: Any = beam.DoFn.WindowParam, pane: Any = beam.DoFn.PaneInfoParam
     ) -> Iterator[Any]:
         destination = self._destination
         key, wrapped = group
+        items = iter(wrapped)
+        if (first := next(items, None)) is None:
+            return  # Flink can fire a window's first pane again, empty, as it closes the window.
         writer = destination.writer()
-        for block in gather(element for some in wrapped for element in some):
+        for block in gather(itertools.chain(first, itertools.chain.from_iterable(items))):
             writer.write(destination.format.encode(block))
         start, end = (
             t.to_utc_datetime().strftime("%Y-%m-%dT%H-%M-%S") for t in (window.start, window.end)

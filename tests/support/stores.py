@@ -25,6 +25,10 @@ class Store:
         return f"{self.root}/{name}"
 
     @property
+    def flags(self):
+        return [f"--storage-option={name}={value}" for name, value in self.options.items()]
+
+    @property
     def filesystem(self):
         filesystem = fsspec.url_to_fs(self.root, **self.options)[0]
         filesystem.invalidate_cache()

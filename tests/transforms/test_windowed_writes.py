@@ -6,9 +6,11 @@ from apache_beam.io import tfrecordio
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing import test_stream
 from apache_beam.transforms import trigger
-from apache_beam.transforms.window import FixedWindows
+from apache_beam.transforms.window import FixedWindows, IntervalWindow
+from apache_beam.utils.windowed_value import PANE_INFO_UNKNOWN
 
 import beam_tfio as tfio
+from beam_tfio.transforms._windowed_sink import _WritePane
 from tests.support.oracles import json_lines, numbered, write
 from tests.support.running import collect
 
@@ -108,3 +110,10 @@ def test_reading_files_as_their_names_stream_in(tmp_path):
         | tfio.ReadAllFromTFRecord()
     )
     assert sorted(collect(records)) == sorted(numbered(300) * 2)
+
+
+def test_a_first_pane_that_fires_again_empty_leaves_its_file_alone(tmp_path):
+    write_pane = _WritePane(tfio.WriteToTFRecord(tmp_path / "out", num_shards=1)._destination)
+    for items in ([(b"a",)], []):
+        list(write_pane.process((0, items), IntervalWindow(0, 10), PANE_INFO_UNKNOWN))
+    assert list(contents(tmp_path).values()) == [[b"a"]]

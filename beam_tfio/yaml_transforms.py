@@ -1,0 +1,296 @@
+"""The transforms that `transforms/beam_tfio.yaml` offers to Beam YAML. All take and give schema rows.
+
+Each passes its other options on to the transform of the same name in `beam_tfio`.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.typehints.row_type import RowTypeConstraint
+from apache_beam.typehints.schemas import named_fields_from_element_type
+
+from beam_tfio._blocks import Block, ListBlock
+from beam_tfio._errors import OptionError
+from beam_tfio.events._rows import ROW_TYPES
+from beam_tfio.examples._columns import ColumnBlock, as_columns, to_python
+from beam_tfio.examples._schema import load_schema
+from beam_tfio.jobs._input import InputSpec, RecordInput, TableInput
+from beam_tfio.model._calls import CallShape
+from beam_tfio.model._plan import ALWAYS_A_LIST, Plan
+from beam_tfio.model._signature import SPARSE, STRING, TensorSpec
+from beam_tfio.records._damage import ReadOptions
+from beam_tfio.tables._folders import FOLDER_SCHEMA
+from beam_tfio.tables._options import TableOptions
+from beam_tfio.transforms import (
+    _examples,
+    _predict,
+    _read_events,
+    _read_files,
+    _read_records,
+    _read_tables,
+    _write,
+    _write_events,
+)
+from beam_tfio.transforms._batching import unpack
+from beam_tfio.transforms._gathering import map_blocks
+from beam_tfio.transforms._schema_rows import with_hints, with_schema
+
+_RECORD = "record"
+
+
+class _Step(beam.PTransform[Any, Any]):
+    def __init__(self, path: Any, **options: Any) -> None:
+        super().__init__()
+        self._path, self._options = path, options
+
+
+class _Source(_Step):
+    _yaml_requires_inputs = False
+
+    def _spec(self, **more: Any) -> InputSpec:
+        options = self._options
+        schema, columns = options.get("schema"), options.get("columns")
+        return InputSpec(
+            self._path if isinstance(self._path, list) else [self._path],
+            schema=schema and load_schema(schema, options.get("storage_options")),
+            columns=(columns,) if isinstance(columns, str) else columns and tuple(columns),
+            storage_options=options.get("storage_options"),
+            **more,
+        )
+
+    def _others(self, *used: str) -> dict[str, Any]:
+        if self._options.get("with_source"):
+            raise OptionError("with_source gives pairs, which are not schema rows. Leave it out.")
+        return {name: value for name, value in self._options.items() if name not in used}
+
+    def _among(self, options_class: Any) -> Any:
+        names = options_class.__dataclass_fields__.keys() & self._options.keys()
+        return options_class(**{name: self._options[name] for name in names})
+
+
+class ReadFromTFRecord(_Source):
+    """Gives rows of one field, `record`, with each record's bytes."""
+
+    def expand(self, begin: Any) -> Any:
+        return _record_rows(begin | _read_records.ReadFromTFRecord(self._path, **self._others()))
+
+
+class ReadFromFixedLengthRecords(_Source):
+    """Gives rows of one field, `record`."""
+
+    def expand(self, begin: Any) -> Any:
+        return _record_rows(
+            begin | _read_files.ReadFromFixedLengthRecords(self._path, **self._options)
+        )
+
+
+class ReadExamples(_Source):
+    """Gives a row for each Example. The types are `schema`'s or the manifest's, or else inferred."""
+
+    def expand(self, begin: Any) -> Any:
+        spec = self._spec(records=self._among(ReadOptions))
+        schema = RecordInput(spec, spec.find()).schema()
+        records = begin | _read_records.ReadFromTFRecord(
+            self._path, **self._others("schema", "columns")
+        )
+        return with_schema(records | _examples.DecodeExamples(schema, columns=spec.columns), schema)
+
+
+class ReadFromTable(_Source):
+    """Gives the rows of CSV, TSV, JSON Lines or Parquet files."""
+
+    def expand(self, begin: Any) -> Any:
+        spec = self._spec(
+            table=self._among(TableOptions), load_files=self._options.get("load_files")
+        )
+        table = TableInput(spec, spec.find())
+        options = self._others("error_handling") | table.settled_columns()
+        read = _read_tables.ReadFromTable(self._path, **options)
+        finish = functools.partial(with_schema, schema=table.schema())
+        return _apply(begin, read, self._options.get("error_handling"), finish)
+
+
+class ReadFromFolders(_Source):
+    """Gives `content_bytes`, `label` and `name` for each file of a tree."""
+
+    def expand(self, begin: Any) -> Any:
+        return with_schema(
+            begin | _read_files.ReadFromFolders(self._path, **self._options), FOLDER_SCHEMA
+        )
+
+
+class ReadScalars(_Source):
+    """Gives `run`, `tag`, `step`, `wall_time` and `value` for each scalar of a logdir."""
+
+    def expand(self, begin: Any) -> Any:
+        return begin | _read_events.ReadScalars(self._path, **self._options)
+
+
+class ReadSummaries(_Source):
+    """Gives the summaries of one `kind`, such as `histogram` or `text`."""
+
+    def __init__(self, path: Any, kind: str, **options: Any) -> None:
+        super().__init__(path, kinds=[kind], **options)
+
+    def expand(self, begin: Any) -> Any:
+        return begin | _read_events.ReadSummaries(self._path, **self._options)
+
+
+class WriteToTFRecord(_Step):
+    """Writes rows of one bytes field as records. Gives each file's `path`."""
+
+    def expand(self, rows: Any) -> Any:
+        fields = _fields_of(rows)
+        if len(fields) != 1:
+            raise OptionError(
+                f"WriteToTFRecord takes rows of one bytes field, and got: {', '.join(fields)}. To "
+                "write each row as an Example, use TfioWriteExamples."
+            )
+        return _paths(_records_of(rows) | _write.WriteToTFRecord(self._path, **self._options))
+
+
+class WriteExamples(_Step):
+    """Writes each row as an Example. It takes `schema` and `floats` too. Gives each file's `path`."""
+
+    def expand(self, rows: Any) -> Any:
+        options = dict(self._options)
+        encode = _examples.EncodeExamples(
+            options.pop("schema", None),
+            floats=options.pop("floats", "narrow"),
+            storage_options=options.get("storage_options"),
+        )
+        return _paths(rows | encode | _write.WriteToTFRecord(self._path, **options))
+
+
+class WriteToTable(_Step):
+    """Writes rows as JSON Lines, CSV, TSV or Parquet. Gives each file's `path`."""
+
+    def expand(self, rows: Any) -> Any:
+        return _paths(rows | _write.WriteToTable(self._path, **self._options))
+
+
+class WriteToEvents(_Step):
+    """Writes rows with the fields of a scalar, or of another `kind`. Gives each file's `path`."""
+
+    def __init__(self, path: Any, kind: str = "scalar", **options: Any) -> None:
+        super().__init__(path, **options)
+        if kind not in ROW_TYPES:
+            raise OptionError(f"Unknown kind {kind!r}. Use any of: {', '.join(ROW_TYPES)}.")
+        self._kind = kind
+
+    def expand(self, rows: Any) -> Any:
+        row_type, given = ROW_TYPES[self._kind], set(_fields_of(rows))
+        wanted = set(row_type._fields)
+        if not wanted - set(row_type._field_defaults) <= given <= wanted:
+            raise OptionError(
+                f"A {self._kind} has the fields {', '.join(row_type._fields)}, and the rows have: "
+                f"{', '.join(sorted(given))}. Use MapToFields first."
+            )
+        summaries = rows | beam.Map(lambda row: row_type(**row._asdict())).with_output_types(Any)
+        return _paths(summaries | _write_events.WriteToEvents(self._path, **self._options))
+
+
+class Predict(beam.PTransform[Any, Any]):
+    """Runs a model. Rows of the one field `record` are fed as serialized records."""
+
+    def __init__(
+        self, model: str, error_handling: Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self._predict = _predict.Predict(model, **options)
+        self._error_handling = error_handling
+
+    def expand(self, rows: Any) -> Any:
+        plan, fields = self._predict._fn._plan, _fields_of(rows)
+        if list(fields) == [_RECORD]:
+            rows, fields = _records_of(rows), {}
+        finish = functools.partial(with_hints, hints=_prediction_hints(plan, fields))
+        return _apply(
+            rows,
+            self._predict,
+            self._error_handling,
+            _record_rows if plan.prediction_logs else finish,
+        )
+
+
+def _apply(source: Any, step: Any, error_handling: Mapping[str, Any] | None, finish: Any) -> Any:
+    if not error_handling:
+        return finish(source | step)
+    limits = dict(error_handling)
+    output = limits.pop("output")
+    rows, failures = source | step.with_exception_handling(**limits)
+    # The first three are the fields of Beam YAML's own errors.
+    hints: dict[str, Any] = {
+        "element": Any,
+        "msg": str,
+        "stack": str,
+        "source_file": str | None,
+        "source_offset": int | None,
+    }
+    as_row = beam.Map(_failure_row).with_output_types(
+        RowTypeConstraint.from_fields(list(hints.items()))
+    )
+    return {"good": finish(rows), output: failures | "FailureRows" >> as_row}
+
+
+def _failure_row(failure: Any) -> Any:
+    file, offset = failure.source or (None, None)
+    return beam.pvalue.Row(
+        element=failure.instance,
+        msg=failure.reason,
+        stack="",
+        source_file=file,
+        source_offset=offset,
+    )
+
+
+def _fields_of(rows: Any) -> dict[str, Any]:
+    try:
+        return dict(named_fields_from_element_type(rows.element_type))
+    except TypeError:
+        raise OptionError("The input has no schema. Give it one with MapToFields.") from None
+
+
+def _prediction_hints(plan: Plan, fields: Mapping[str, Any]) -> dict[str, Any]:
+    kept = [name.removesuffix(ALWAYS_A_LIST) for name in plan.keep]
+    if fields and (absent := [name for name in kept if name not in fields]):
+        raise OptionError(
+            f"keep names {', '.join(absent)}, and the rows have: {', '.join(fields)}."
+        )
+    whole = CallShape.of(plan).whole
+    outputs = {spec.name: _output_hint(spec, spec.name in whole) for spec in plan.outputs}
+    return {name: fields.get(name, Any) for name in kept} | outputs
+
+
+def _output_hint(spec: TensorSpec, is_whole: bool) -> Any:
+    if spec.shape is None or spec.layout == SPARSE or spec.dtype in (None, "uint64"):
+        return Any
+    kinds = {"b": bool, "i": int, "u": int, "c": Any}
+    hint: Any = bytes if spec.dtype == STRING else kinds.get(spec.numpy_dtype.kind, float)
+    for _ in spec.shape[0 if is_whole else 1 :]:
+        hint = Sequence[hint]
+    return hint
+
+
+def _record_rows(records: Any) -> Any:
+    return with_hints(unpack(map_blocks(records, "Name", _named), Any), {_RECORD: bytes})
+
+
+def _named(records: Block) -> Block:
+    return ColumnBlock({_RECORD: pa.array(list(records), pa.large_binary())}, len(records))
+
+
+def _records_of(rows: Any) -> Any:
+    return unpack(map_blocks(rows, "Records", _only_column), bytes, "UnpackRecords")
+
+
+def _only_column(rows: Block) -> Block:
+    (column,) = as_columns(rows).columns.values()
+    return ListBlock(to_python(column))
+
+
+def _paths(paths: Any) -> Any:
+    return paths | "Paths" >> beam.Map(lambda path: beam.pvalue.Row(path=str(path)))
