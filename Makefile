@@ -55,7 +55,13 @@ lint: .venv/installed-dev check-protos
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench
+# tfx-bsl holds TensorFlow and protobuf at older versions, so it has an environment of its own.
+.venv-tfx/installed: | .venv/installed-bench
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-tfx
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-tfx tfx-bsl
+	touch $@
+
+bench: .venv/installed-bench .venv-tfx/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: .venv/installed-fuzz

@@ -5,15 +5,22 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-from benchmarks import events, prediction, records, tables
+from benchmarks import commands, events, prediction, records, remote, scale, tables
 from benchmarks.harness import Setting, describe_machine, report
 
-WORKLOADS = prediction.WORKLOADS | records.WORKLOADS | tables.WORKLOADS | events.WORKLOADS
+WORKLOADS = {
+    name: make
+    for module in (prediction, records, tables, events, commands)
+    for name, make in module.WORKLOADS.items()
+}
+# These have no peer, and print tables of their own.
+SURVEYS = {"scale": scale.survey, "s3": remote.survey}
+NAMES = [*WORKLOADS, *SURVEYS]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(NAMES)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")
     parser.add_argument(
         "--repeats", type=int, default=3, help="the best of at least this many runs counts"
@@ -22,15 +29,18 @@ def main():
         "--data", type=Path, help="keeps the generated inputs here, for the next run"
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(WORKLOADS):
+    if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     print(describe_machine(), flush=True)
     with tempfile.TemporaryDirectory(prefix="beam-tfio-bench-") as scratch:
         data = (arguments.data or Path(scratch)) / f"scale-{arguments.scale}"
         data.mkdir(parents=True, exist_ok=True)
         setting = Setting(data, Path(scratch), arguments.scale, arguments.repeats)
-        for name in arguments.names or WORKLOADS:
-            report(name, WORKLOADS[name](setting), setting)
+        for name in arguments.names or NAMES:
+            if name in SURVEYS:
+                SURVEYS[name](setting)
+            else:
+                report(name, WORKLOADS[name](setting), setting)
 
 
 main()

@@ -60,11 +60,16 @@ def the_points(_, frame):
     return ordered["tag"].tolist(), numbers.tobytes()
 
 
+def scalar_log(setting, as_tensors):
+    name = "tensor-events" if as_tensors else "simple-events"
+    return setting.made(name, lambda path: write_log(path, setting.rows(500_000), as_tensors))
+
+
 def read_scalars(setting, as_tensors):
     from tbparse import SummaryReader
 
     count, form = setting.rows(500_000), "tensor" if as_tensors else "simple_value"
-    logdir = setting.made(f"events-{form}-{count}", lambda path: write_log(path, count, as_tensors))
+    logdir = scalar_log(setting, as_tensors)
 
     def with_tbparse(_):
         # It files TensorFlow 2's scalars under tensors.

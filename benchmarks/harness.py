@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -29,6 +29,12 @@ class Setting:
 
     def rows(self, count):
         return max(1, int(count * self.scale))
+
+    def empty_directory(self):
+        directory = self.scratch / "output"
+        shutil.rmtree(directory, ignore_errors=True)
+        directory.mkdir()
+        return directory
 
     def made(self, name, make):
         """The path of an input, which `make` writes the first time."""
@@ -49,6 +55,14 @@ class Workload:
     """From a contender's directory and return value, what all must agree on."""
     agree: Callable[[Any, Any], bool] = lambda ours, theirs: ours == theirs
     note: Callable[[Path], str] = lambda directory: ""
+    repeats: int | None = None
+    """For one that is too long to repeat as often as the others."""
+
+
+class Timed(NamedTuple):
+    """Returned by a contender in another process, which leaves out its own imports."""
+
+    seconds: float
 
 
 def pipeline(*flags):
@@ -68,18 +82,17 @@ def report(name, workload, setting):
     # In turns, so that a slow spell of the machine falls on all alike.
     for turn in itertools.count():
         if (
-            turn >= setting.repeats
+            turn >= (workload.repeats or setting.repeats)
             and sum(map(sum, seconds.values())) > LEAST_SECONDS * setting.scale
         ):
             break
         for contender, run in workload.contenders.items():
-            directory = setting.scratch / "output"
-            shutil.rmtree(directory, ignore_errors=True)
-            directory.mkdir()
+            directory = setting.empty_directory()
             gc.collect()
             started = time.perf_counter()
             result = run(directory)
-            seconds[contender].append(time.perf_counter() - started)
+            elapsed = time.perf_counter() - started
+            seconds[contender].append(result.seconds if isinstance(result, Timed) else elapsed)
             if turn == 0:
                 digest = workload.digest(directory, result)
                 expected = digest if expected is None else expected
@@ -90,5 +103,5 @@ def report(name, workload, setting):
     ours = min(next(iter(seconds.values())))
     for contender, times in seconds.items():
         best = min(times)
-        line = f"  {contender:<34}{best:7.2f} s (worst {max(times):6.2f}) {best / ours:6.2f}x"
+        line = f"  {contender:<34}{best:8.3f} s (worst {max(times):6.2f}) {best / ours:6.2f}x"
         print(f"{line}  {notes[contender]}".rstrip(), flush=True)

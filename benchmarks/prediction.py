@@ -2,6 +2,8 @@
 
 import glob
 import json
+import subprocess
+from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -9,11 +11,15 @@ import pyarrow as pa
 import pyarrow.json
 import tensorflow as tf
 from apache_beam.ml.inference.base import ModelHandler, RunInference
+from isal import igzip
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import beam_tfio
 from beam_tfio.model import _load
 from benchmarks import inputs
-from benchmarks.harness import OURS, Workload, pipeline
+from benchmarks.harness import OURS, Timed, Workload, pipeline
+
+TFX_PYTHON = Path(__file__).parent.parent / ".venv-tfx" / "bin" / "python"
 
 
 class Handler(ModelHandler):
@@ -89,6 +95,15 @@ def bare_model(model, records, batch_size):
     return [serve(examples=batch) for batch in tf.split(records, _sizes(len(records), batch_size))]
 
 
+def inflate_and_bare_model(model, data, records):
+    """One after the other, with ISA-L."""
+    for path in glob.glob(f"{data}/*"):
+        with igzip.open(path) as file:
+            while file.read(1 << 20):
+                pass
+    return bare_model(model, records, 8192)
+
+
 def _sizes(count, batch_size):
     return [min(batch_size, count - start) for start in range(0, count, batch_size)]
 
@@ -121,6 +136,7 @@ def predict(setting):
         OURS: lambda out: with_ours(model, data, out),
         "Beam with RunInference": lambda out: with_run_inference(model, data, out),
         "tf.data script": lambda out: with_tf_data(model, data, out),
+        "inflating, then the bare model": lambda out: inflate_and_bare_model(model, data, records),
         "bare model, no I/O": lambda out: bare_model(model, records, 8192),
     }
     title = f"{len(records):,} gzip Examples, a two-layer model that parses them"
@@ -152,4 +168,46 @@ def predict_images(setting):
     )
 
 
-WORKLOADS = {"predict": predict, "predict-named": predict_named, "predict-images": predict_images}
+def logs_with_ours(model, data, directory):
+    _load._SLOTS.clear()
+    with pipeline() as p:
+        logs = p | beam_tfio.ReadFromTFRecord(data) | beam_tfio.Predict(model, prediction_logs=True)
+        _ = logs | beam_tfio.WriteToTFRecord(directory / "out")
+
+
+def logs_with_tfx_bsl(model, data, directory):
+    script = Path(__file__).with_name("tfx_bsl_peer.py")
+    done = subprocess.run(
+        [TFX_PYTHON, "-P", script, model, f"{data}/*", directory / "out"],
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return Timed(float(done.stdout.split()[-1]))
+
+
+def scores_in_logs(directory, _):
+    rows = []
+    for record in tf.data.TFRecordDataset(glob.glob(f"{directory}/out*")).as_numpy_iterator():
+        outputs = PredictionLog.FromString(record).predict_log.response.outputs
+        rows.append(np.concatenate([tf.make_ndarray(outputs[n]).ravel() for n in ("id", "scores")]))
+    return np.array(sorted(rows, key=lambda row: row[0]))
+
+
+def predict_logs(setting):
+    model, data = inputs.parsing_model(setting), inputs.small_examples(setting, 200_000)
+    contenders = {
+        OURS: lambda out: logs_with_ours(model, data, out),
+        "tfx-bsl's RunInference": lambda out: logs_with_tfx_bsl(model, data, out),
+    }
+    title = f"{setting.rows(200_000):,} gzip Examples into PredictionLogs"
+    return Workload(title, contenders, scores_in_logs, close)
+
+
+WORKLOADS = {
+    "predict": predict,
+    "predict-logs": predict_logs,
+    "predict-named": predict_named,
+    "predict-images": predict_images,
+}

@@ -106,13 +106,13 @@ def table_in_parquet(directory, _):
     return pq.read_table(glob.glob(f"{directory}/out*")).sort_by("id")
 
 
-def _source(setting, name):
+def source_table(setting, name):
     write = pq.write_table if name.endswith(".parquet") else pyarrow.csv.write_csv
     return setting.made(name, lambda path: write(make_table(setting.rows(500_000)), path))
 
 
 def _encoding(setting, name):
-    source = _source(setting, name)
+    source = source_table(setting, name)
     contenders = {
         OURS: lambda out: encode_with_ours(source, out),
         "Beam, row by row": lambda out: encode_with_beam(source, out),
@@ -126,7 +126,7 @@ def _encoding(setting, name):
 
 def to_parquet(setting):
     shards = setting.made(
-        "table-shards", lambda path: encode_with_ours(_source(setting, "table.parquet"), path)
+        "table-shards", lambda path: encode_with_ours(source_table(setting, "table.parquet"), path)
     )
     contenders = {
         OURS: lambda out: decode_with_ours(shards, out),

@@ -9,7 +9,7 @@ from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, 
 from beam_tfio.examples._summary import FeatureSummary, Summary, summarise
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import Losses, ReadOptions
-from beam_tfio.records._find import Finder, InputFile
+from beam_tfio.records._find import Finder, InputFile, fetched_ahead
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._stream import peek_codec
 from beam_tfio.storage._location import Location
@@ -24,12 +24,14 @@ def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
     files = Finder(options).find(patterns)
     if arguments.feature_spec:
         # From every record, whatever --sample says: one short feature would make it fail.
-        summary = summarise(block for file in files for block in read_blocks(file, options))
+        summary = summarise(
+            block for file in fetched_ahead(files) for block in read_blocks(file, options)
+        )
         for line in summary.feature_spec().splitlines():
             say(line)
         return
     uncounted = arguments.no_count and not all(file.shard for file in files)
-    records = None if uncounted else sum(_count(file, options) for file in files)
+    records = None if uncounted else _count(files, options)
     sample = summarise(_sample(files, options, arguments.sample, records))
     document: dict[str, Any] = {
         "kind": "records",
@@ -52,8 +54,10 @@ def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
         _print(document, sample)
 
 
-def _count(file: InputFile, options: ReadOptions) -> int:
-    return file.shard.records if file.shard else sum(map(len, read_blocks(file, options)))
+def _count(files: list[InputFile], options: ReadOptions) -> int:
+    unlisted = fetched_ahead([file for file in files if not file.shard])
+    counted = sum(len(block) for file in unlisted for block in read_blocks(file, options))
+    return counted + sum(file.shard.records for file in files if file.shard)
 
 
 def _sample(

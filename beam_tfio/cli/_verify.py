@@ -7,7 +7,7 @@ from beam_tfio._errors import CorruptRecordError
 from beam_tfio.cli._reading import patterns, read_options
 from beam_tfio.cli._terminal import amount, complain, say
 from beam_tfio.records._damage import Losses
-from beam_tfio.records._find import Finder
+from beam_tfio.records._find import Finder, fetched_ahead
 from beam_tfio.records._index import write_manifests
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._writer import RecordFormat
@@ -19,7 +19,7 @@ def verify(arguments: Namespace) -> int:
     faults: list[int] = []
     files = Finder(options, faults.append).find(patterns(arguments))
     records = 0
-    for file in files:
+    for file in fetched_ahead(files):
         try:
             if file.file_format in (None, RecordFormat.name):
                 for block in read_blocks(file, options, Losses(options, faults.append)):

@@ -1,7 +1,7 @@
 """Runs, with the way to read them: what `Summary` and the commands work on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beam_tfio.events._discovery import Run
@@ -10,6 +10,9 @@ from beam_tfio.events._rows import KIND_OF_ROW, HParams, Row
 from beam_tfio.events._run_reader import read_rows, read_scalars
 from beam_tfio.events._scalar_block import ScalarBlock
 from beam_tfio.events._selection import Names, Selection, check_restarts
+from beam_tfio.storage._prefetch import looking_ahead, with_content
+
+_FILES_AHEAD_IN_A_RUN = 2
 
 
 @dataclass
@@ -31,16 +34,19 @@ class Logs:
     runs: Sequence[Run]
     reading: Reading
 
+    def fetched_runs(self) -> Iterator[Run]:
+        return looking_ahead(_with_first_files, self.runs)
+
     def rows(self, kinds: Names, tags: Names = None) -> Iterator[Row]:
         selection = Selection(kinds=kinds, tags=tags)
-        for run in self.runs:
+        for run in self.fetched_runs():
             for block in read_rows(run, selection, self.reading):
                 yield from block
 
     def scalars(self, tags: Names = None, restarts: str = "keep") -> Iterator[ScalarBlock]:
         check_restarts(restarts)
         selection = Selection(kinds="scalar", tags=tags)
-        for run in self.runs:
+        for run in self.fetched_runs():
             yield from read_scalars(run, selection, self.reading, restarts)
 
     def series(self, kinds: Names = None, tags: Names = None) -> list[Series]:
@@ -55,7 +61,7 @@ class Logs:
             value = getattr(last, "value", None)
             found[key] = Series(*key, count, first_step, last.step, last.wall_time, value)
 
-        for run in self.runs:
+        for run in self.fetched_runs():
             for block in read_rows(run, selection, self.reading):
                 if isinstance(block, ScalarBlock):
                     for _, indices in block.by_tag():
@@ -78,6 +84,11 @@ class Logs:
             column = [values.get(name) for values in by_run.values()]
             columns[free_name(name, ["run"], names, "hparams/")] = column
         return columns
+
+
+def _with_first_files(run: Run) -> Run:
+    first, rest = run.files[:_FILES_AHEAD_IN_A_RUN], run.files[_FILES_AHEAD_IN_A_RUN:]
+    return replace(run, files=(*map(with_content, first), *rest))
 
 
 def free_name(name: str, reserved: Sequence[str], others: Sequence[str], prefix: str) -> str:

@@ -15,7 +15,7 @@ from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.examples._summary import summarise
 from beam_tfio.records._block import Failure
 from beam_tfio.records._damage import Losses, ReadOptions
-from beam_tfio.records._find import Finder, InputFile, locations_of
+from beam_tfio.records._find import Finder, InputFile, fetched_ahead, locations_of
 from beam_tfio.records._fixed_length import Layout
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._spans import is_splittable, whole_span
@@ -151,7 +151,7 @@ class RecordInput(Input):
         )
 
     def _blocks(self) -> Iterator[Any]:
-        for file in self.files:
+        for file in fetched_ahead(self.files):
             yield from read_blocks(file, self.spec.records, Losses(self.spec.records, quiet=True))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from beam_tfio.records._block import Origin, RecordBlock
 from beam_tfio.records._damage import MAX_CORRUPT, Losses, ReadOptions
 from beam_tfio.records._decoder import MAX_RECORD_BYTES, Damage, Decoder, Fault
-from beam_tfio.records._find import Finder, InputFile, Patterns, locations_of
+from beam_tfio.records._find import Finder, InputFile, Patterns, fetched_ahead, locations_of
 from beam_tfio.records._spans import Boundary, Span, whole_span
 from beam_tfio.records._stream import Pieces, SegmentEnd, check_codec, segment_stream, whole_stream
 from beam_tfio.storage._codecs import PLAIN, Compression
@@ -33,7 +33,12 @@ def read_records(
     codec = Compression.parse(compression_type).codec
     options = ReadOptions(codec, on_corrupt, max_record_bytes, max_corrupt)
     files = Finder(options).find(locations_of(url, storage_options))
-    return (record for file in files for block in read_blocks(file, options) for record in block)
+    return (
+        record
+        for file in fetched_ahead(files)
+        for block in read_blocks(file, options)
+        for record in block
+    )
 
 
 def read_blocks(

@@ -3,7 +3,7 @@
 import os
 import stat as modes
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from beam_tfio.storage._location import Location
@@ -21,6 +21,8 @@ class Entry:
     """Changes when the content does, on filesystems that tell."""
     transcoded: bool = False
     """The server inflates the object as it sends it, so `size` is not the size of what arrives."""
+    content: bytes | None = field(default=None, compare=False, repr=False)
+    """All of it, if it has been fetched ahead."""
 
     @property
     def name(self) -> str:
@@ -105,7 +107,7 @@ def _list_local(directory: Location) -> Iterator[Entry]:
 
 def _remote_entry(location: Location, info: Mapping[str, Any]) -> Entry:
     is_directory = info.get("type") == "directory" or not location.name
-    version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), None)
+    version = next((str(info[name]) for name in _VERSION_FIELDS if info.get(name)), None)
     transcoded = info.get("contentEncoding") == "gzip"
     return Entry(location, info.get("size"), is_directory, version, transcoded)
 

@@ -52,6 +52,8 @@ def check_unchanged(file: Entry) -> None:
 def open_file(file: Entry) -> IO[bytes]:
     """The file as its filesystem opens it, for formats that need to seek."""
     location = file.location
+    if file.content is not None:
+        return io.BytesIO(file.content)
     if location.is_local:
         return open(location.path, "rb")
     stream: IO[bytes] = location.filesystem.open(location.path, "rb", block_size=_READAHEAD_BYTES)

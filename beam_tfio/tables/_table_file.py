@@ -1,5 +1,6 @@
 """One table file of any format: opened, cut into parts, surveyed and read."""
 
+import copy
 import dataclasses
 import functools
 import re
@@ -13,6 +14,8 @@ from beam_tfio.records._find import InputFile
 from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
 from beam_tfio.storage._decompress import StreamError, sniffed
+from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._prefetch import with_content
 from beam_tfio.storage._reading import check_unchanged, read_chunks
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._csv_writer import DELIMITERS
@@ -71,6 +74,14 @@ class TableFile:
         dialect = dataclasses.replace(self.reader.dialect, names=names)
         return TableFile(self.input, CsvReader(self.reader.file, dialect, keeps_blank_rows=False))
 
+    def with_entry(self, entry: Entry) -> "TableFile":
+        reader = copy.copy(self.reader)
+        if reader is not None:
+            reader.file = dataclasses.replace(reader.file, entry=entry)
+        return dataclasses.replace(
+            self, input=dataclasses.replace(self.input, entry=entry), reader=reader
+        )
+
     def parts(self, part_bytes: int) -> list["TablePart"]:
         if self.reader is None:
             starts, held = [0], 0
@@ -102,6 +113,12 @@ class TablePart:
     stop: int | None = None
     """Offsets in a text file; row groups in Parquet."""
     line: int = 1
+
+    def fetched(self) -> "TablePart":
+        """With its file's content, if that is small and remote."""
+        return dataclasses.replace(
+            self, file=self.file.with_entry(with_content(self.file.input.entry))
+        )
 
     def survey(self) -> Seen:
         reader = self.file.reader
@@ -138,6 +155,12 @@ def format_by_name(name: str) -> str | None:
 
 
 def open_table(file: InputFile, options: TableOptions) -> TableFile:
+    # Opening reads the start several times, so a small remote file is fetched once, and let go.
+    fetched = dataclasses.replace(file, entry=with_content(file.entry))
+    return _open_table(fetched, options).with_entry(file.entry)
+
+
+def _open_table(file: InputFile, options: TableOptions) -> TableFile:
     entry = file.entry
     name = options.format or format_by_name(entry.name)
     if name != "parquet":

@@ -12,6 +12,7 @@ from beam_tfio._errors import DataError
 from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.records._block import Failure, Source, SourceBlock
 from beam_tfio.records._find import InputFile
+from beam_tfio.storage._prefetch import looking_ahead
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._folders import CONTENT, with_file_contents
@@ -75,9 +76,7 @@ class TableSet:
         """Reads everything, here and now, if the types are not all stated."""
         schema = self.schema_without_reading()
         if schema is None:
-            schema = self.known.complete(
-                merge_all(side_by_side(TablePart.survey, map(TablePart, self.files)))
-            )
+            schema = self.known.complete(survey_all(list(map(TablePart, self.files))))
         return schema
 
     def parts(self, workers: int) -> list[TablePart]:
@@ -125,6 +124,10 @@ class TypesKnown:
             for name in names
         ]
         return select(pa.schema(fields), self.columns)
+
+
+def survey_all(parts: list[TablePart]) -> Seen:
+    return merge_all(looking_ahead(lambda part: part.fetched().survey(), parts))
 
 
 def merge_all(surveys: Iterable[Seen]) -> Seen:

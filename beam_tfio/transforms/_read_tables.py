@@ -1,6 +1,8 @@
 """ReadFromTable."""
 
 import copy
+import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,14 +16,16 @@ from beam_tfio.examples._schema import SchemaLike, load_schema
 from beam_tfio.records._block import Failure
 from beam_tfio.records._find import Finder
 from beam_tfio.storage._location import StorageOptions
+from beam_tfio.storage._prefetch import looking_ahead, small_ones_together
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import TableOptions
-from beam_tfio.tables._table_file import TableFile
+from beam_tfio.tables._table_file import TableFile, TablePart
 from beam_tfio.tables._table_set import (
     TableSet,
     bad_row_error,
     merge_all,
     read_part,
+    survey_all,
     with_content_column,
 )
 from beam_tfio.transforms._inputs import Inputs
@@ -156,13 +160,16 @@ class _Opener:
         for file in tables.files:
             count("files_read")
             report_source(file.input.entry.location)
-        for index, part in enumerate(tables.parts(workers)):
-            yield [index, part, tables.known]
+        groups = small_ones_together(
+            tables.parts(workers), lambda part: part.file.input.entry, workers
+        )
+        for index, group in enumerate(groups):
+            yield [index, group, tables.known]
 
 
 def _survey(task: Any) -> Any:
-    index, part, known = task
-    return [index, part.survey(), known]
+    index, parts, known = task
+    return [index, survey_all(parts), known]
 
 
 def _choose_types(surveys: Any) -> Any:
@@ -180,9 +187,11 @@ class _ReadParts(beam.DoFn):
     def process(self, task: Any, schema: Any) -> Iterator[Any]:
         with_content_column(schema, self._path_column)
         failures = 0
-        for item in read_part(
-            task[1], schema, with_source=self._with_source, path_column=self._path_column
-        ):
+        read = functools.partial(
+            read_part, schema=schema, with_source=self._with_source, path_column=self._path_column
+        )
+        parts = looking_ahead(TablePart.fetched, task[1])
+        for item in itertools.chain.from_iterable(map(read, parts)):
             if isinstance(item, Block):
                 count("rows_read", len(item))
                 yield item

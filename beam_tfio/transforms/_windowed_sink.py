@@ -91,13 +91,16 @@ class _WritePane(beam.DoFn):
     def process(
         self, group: Any, window: Any = beam.DoFn.WindowParam, pane: Any = beam.DoFn.PaneInfoParam
     ) -> Iterator[Any]:
+        key, items = group[0], iter(group[1])
+        # Flink can fire a window's first pane again, empty, as it closes the window.
+        if (first := next(items, None)) is not None:
+            elements = itertools.chain(first, itertools.chain.from_iterable(items))
+            yield from self._write(key, elements, window, pane)
+
+    def _write(self, key: int, elements: Iterator[Any], window: Any, pane: Any) -> Iterator[str]:
         destination = self._destination
-        key, wrapped = group
-        items = iter(wrapped)
-        if (first := next(items, None)) is None:
-            return  # Flink can fire a window's first pane again, empty, as it closes the window.
         writer = destination.writer()
-        for block in gather(itertools.chain(first, itertools.chain.from_iterable(items))):
+        for block in gather(elements):
             writer.write(destination.format.encode(block))
         start, end = (
             t.to_utc_datetime().strftime("%Y-%m-%dT%H-%M-%S") for t in (window.start, window.end)

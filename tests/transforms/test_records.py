@@ -94,9 +94,14 @@ def test_two_workers_share_one_big_file(tmp_path, big_records, kind, shards):
         assert list(tf.data.TFRecordDataset(url, "GZIP").as_numpy_iterator()) == big_records
 
 
-@pytest.mark.parametrize("kind", ["plain", "our gzip", "other gzip"])
+@pytest.mark.parametrize("kind", ["plain", "our gzip", "other gzip", "small files"])
 def test_the_runner_splits_a_read_that_is_under_way(tmp_path, big_records, kind):
-    url = big_file(tmp_path, big_records, kind)
+    if kind == "small files":
+        url = tmp_path / "in"
+        for part in range(20):
+            write(url / str(part), big_records[part::20])
+    else:
+        url = big_file(tmp_path, big_records, kind)
     reading, answered = tmp_path / "reading", tmp_path / "answered"
     residuals = []
 

@@ -1,0 +1,76 @@
+"""Fetching small remote files before their turn, so that each does not cost a round trip."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from beam_tfio.storage._listing import Entry
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SMALL_FILE_BYTES = 4 << 20
+_AHEAD = 10
+_MAX_GROUP_FILES = 1000
+_MAX_GROUP_BYTES = 64 << 20
+_GROUPS_PER_WORKER = 4
+
+
+def with_content(file: Entry) -> Entry:
+    """If the file is small and remote. A fault is left for the real read to retry or report."""
+    location = file.location
+    if location.is_local or location.is_http or file.transcoded or not is_small(file):
+        return file
+    with contextlib.suppress(Exception):
+        if location.filesystem.async_impl:
+            content = location.filesystem.cat_file(location.path, start=0, end=(file.size or 0) + 1)
+            if len(content) == file.size:
+                return dataclasses.replace(file, content=content)
+    return file
+
+
+def is_small(file: Entry) -> bool:
+    return file.size is not None and file.size <= SMALL_FILE_BYTES
+
+
+def looking_ahead(call: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+    """`map`, with the next few calls already running."""
+    if len(items) <= 1:
+        yield from map(call, items)
+        return
+    pool = ThreadPoolExecutor(_AHEAD, "beam-tfio-prefetch")
+    started = (pool.submit(call, item) for item in items)
+    try:
+        waiting = deque(itertools.islice(started, _AHEAD))
+        while waiting:
+            waiting.extend(itertools.islice(started, 1))
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def small_ones_together(
+    items: Sequence[T], file_of: Callable[[T], Entry], workers: int
+) -> Iterator[list[T]]:
+    """Runs of items, each one unit of work. An item whose file is not small is alone in its run."""
+    share = 1 if workers == 1 else _GROUPS_PER_WORKER * workers
+    most = min(_MAX_GROUP_FILES, max(1, len(items) // share))
+    for are_small, run in itertools.groupby(items, lambda item: is_small(file_of(item))):
+        yield from _groups(run, file_of, most if are_small else 1)
+
+
+def _groups(items: Iterable[T], file_of: Callable[[T], Entry], most: int) -> Iterator[list[T]]:
+    group: list[T] = []
+    nbytes = 0
+    for item in items:
+        group.append(item)
+        nbytes += file_of(item).size or 0
+        if len(group) == most or nbytes >= _MAX_GROUP_BYTES:
+            yield group
+            group, nbytes = [], 0
+    if group:
+        yield group
