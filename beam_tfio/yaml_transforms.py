@@ -108,7 +108,7 @@ class ReadFromTable(_Source):
         )
         table = TableInput(spec, spec.find())
         options = self._others("error_handling") | table.settled_columns()
-        read = _read_tables.ReadFromTable(self._path, **options)
+        read = _read_tables.ReadCheckedTable(self._path, **options)
         finish = functools.partial(with_schema, schema=table.schema())
         return _apply(begin, read, self._options.get("error_handling"), finish)
 

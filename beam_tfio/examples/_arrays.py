@@ -98,7 +98,8 @@ def list_array(
 
 def list_parts(array: pa.Array) -> tuple[Indices, pa.Array]:
     """The lengths of a list array's lists, 0 for a null, and all of their values."""
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    counts = pc.list_value_length(array)
+    lengths = (counts.fill_null(0) if counts.null_count else counts).to_numpy()
     return lengths.astype(np.int64, copy=False), array.flatten()
 
 

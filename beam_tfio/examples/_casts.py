@@ -12,6 +12,12 @@ def cast_numbers(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Raises DataError with a phrase that fits after "field 'x'"."""
     if values.dtype == dtype:
         return values
+    if (
+        values.dtype.kind == dtype.kind
+        and values.dtype.kind in "iuf"
+        and dtype.itemsize > values.itemsize
+    ):
+        return values.astype(dtype)
     if values.dtype.kind not in "biufc":
         raise DataError(f"holds {_example_of(values)} where {dtype} is needed")
     source = values

@@ -230,6 +230,8 @@ def _restored(field: pa.Field, features: Mapping[str, Column], length: int) -> p
             lengths, values = list_parts(array)
             if lengths.max() > 1:
                 raise DataError(f"holds a list of {lengths.max()} values")
+            if len(values) == length:
+                return values
             return values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
         return array.cast(field.type)
     except (DataError, pa.ArrowException) as error:

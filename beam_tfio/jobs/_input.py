@@ -32,7 +32,7 @@ from beam_tfio.tables._table_file import (
 from beam_tfio.tables._table_set import TableSet, read_part, with_content_column
 from beam_tfio.transforms._read_files import ReadFromFixedLengthRecords, ReadFromFolders
 from beam_tfio.transforms._read_records import ReadFromTFRecord
-from beam_tfio.transforms._read_tables import ReadFromTable
+from beam_tfio.transforms._read_tables import ReadCheckedTable
 from beam_tfio.transforms._runners import is_on_this_machine, parallelism
 
 # A runner on this machine holds all that it shuffles in memory.
@@ -185,7 +185,7 @@ class TableInput(Input):
         return {"schema": widest(given, self._schema), "columns": self._schema.names}
 
     def source(self, reading: Reading) -> Any:
-        source = ReadFromTable(
+        source = ReadCheckedTable(
             list(self.spec.patterns),
             load_files=self.spec.load_files,
             with_source=reading.with_source,

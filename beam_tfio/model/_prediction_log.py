@@ -1,29 +1,21 @@
 """Rows as TensorFlow Serving's PredictionLog records, shaped as tfx-bsl's RunInference shapes them."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from beam_tfio._protos import tensor_pb2
 from beam_tfio._protos.prediction_log_pb2 import PredictionLog
-from beam_tfio.examples._columns import Column, ColumnBlock
+from beam_tfio.examples._columns import Column, ColumnBlock, to_python
 from beam_tfio.model._plan import Plan
+from beam_tfio.model._predict_log import encode_predict_logs
 from beam_tfio.model._signature import TensorSpec
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._framing import frame
 
 INPUT_PREFIX = "\0"
 """Marks the columns that hold what the model was fed."""
-
-_DTYPES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
-_SINGLE_VALUE_FIELDS = {
-    "float32": "float_val",
-    "float64": "double_val",
-    "int32": "int_val",
-    "int64": "int64_val",
-    "bool": "bool_val",
-}
 
 
 def to_prediction_logs(plan: Plan, rows: ColumnBlock) -> RecordBlock:
@@ -33,8 +25,10 @@ def to_prediction_logs(plan: Plan, rows: ColumnBlock) -> RecordBlock:
     names = {spec.name for spec in plan.outputs}
     if method == "classify" and names <= {"classes", "scores"}:
         fill = _fill_classify
+    elif method == "regress" and names == {"outputs"}:
+        fill = _fill_regress
     else:
-        fill = _fill_regress if method == "regress" and names == {"outputs"} else _fill_predict
+        return frame(_predict_logs(plan, rows))
     payloads = []
     for index in range(len(rows)):
         log = PredictionLog()
@@ -72,29 +66,24 @@ def _fill_regress(log: PredictionLog, plan: Plan, row: dict[str, Any]) -> None:
         log.regress_log.response.result.regressions.add(value=value)
 
 
-def _fill_predict(log: PredictionLog, plan: Plan, row: dict[str, Any]) -> None:
-    request, response = log.predict_log.request, log.predict_log.response
-    request.model_spec.signature_name = plan.signature.name
-    for spec in plan.signature.inputs:
-        if INPUT_PREFIX + spec.name in row:
-            _set_tensor(request.inputs[spec.name], spec, row[INPUT_PREFIX + spec.name])
-    for spec in plan.outputs:
-        _set_tensor(response.outputs[spec.name], spec, row[spec.name])
+def _predict_logs(plan: Plan, rows: ColumnBlock) -> list[bytes]:
+    if len(rows) > 1 and not all(isinstance(c, np.ndarray) for c in rows.columns.values()):
+        # The rows' shapes differ, or an optional input was fed for only some.
+        return [log for i in range(len(rows)) for log in _predict_logs(plan, rows.slice(i, i + 1))]
+
+    def arrays(specs: Iterable[TensorSpec], prefix: str) -> dict[str, Any]:
+        found = [(spec, rows.columns.get(prefix + spec.name, [None])) for spec in specs]
+        return {
+            spec.name: _array(spec, column)
+            for spec, column in found
+            if _value(column, 0) is not None
+        }
+
+    inputs, outputs = arrays(plan.signature.inputs, INPUT_PREFIX), arrays(plan.outputs, "")
+    return encode_predict_logs(plan.signature.name, inputs, outputs, len(rows))
 
 
-def _set_tensor(tensor: tensor_pb2.Tensor, spec: TensorSpec, value: Any) -> None:
-    """A batch of one."""
-    values = np.asarray(
-        [value], spec.numpy_dtype if spec.dtype else object if isinstance(value, bytes) else None
-    )
-    name = spec.dtype or ("string" if values.dtype == object else values.dtype.name)
-    tensor.dtype = getattr(tensor_pb2, f"DT_{_DTYPES.get(name, name.upper())}")
-    for size in values.shape:
-        tensor.tensor_shape.dim.add(size=size)
-    if values.dtype == object:
-        tensor.string_val.extend(_flat(values))
-    elif values.size == 1 and name in _SINGLE_VALUE_FIELDS:
-        # As tf.make_tensor_proto does; code written for tfx-bsl often reads these fields.
-        getattr(tensor, _SINGLE_VALUE_FIELDS[name]).append(values.item())
-    else:
-        tensor.tensor_content = values.tobytes()
+def _array(spec: TensorSpec, column: Column) -> Any:
+    values = column if isinstance(column, np.ndarray) else to_python(column)
+    is_text = isinstance(values[0], bytes)
+    return np.asarray(values, spec.numpy_dtype if spec.dtype else object if is_text else None)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SMALL_FILE_BYTES = 4 << 20
-_AHEAD = 10
+_FILES_AHEAD = 10
 _MAX_GROUP_FILES = 1000
 _MAX_GROUP_BYTES = 64 << 20
 _GROUPS_PER_WORKER = 4
@@ -37,15 +37,19 @@ def is_small(file: Entry) -> bool:
     return file.size is not None and file.size <= SMALL_FILE_BYTES
 
 
-def looking_ahead(call: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def looking_ahead(
+    call: Callable[[T], R], items: Iterable[T], ahead: int = _FILES_AHEAD
+) -> Generator[R, None, None]:
     """`map`, with the next few calls already running."""
-    if len(items) <= 1:
-        yield from map(call, items)
+    rest = iter(items)
+    first = list(itertools.islice(rest, 2))
+    if len(first) < 2:
+        yield from map(call, first)
         return
-    pool = ThreadPoolExecutor(_AHEAD, "beam-tfio-prefetch")
-    started = (pool.submit(call, item) for item in items)
+    pool = ThreadPoolExecutor(ahead, "beam-tfio-prefetch")
+    started = (pool.submit(call, item) for item in itertools.chain(first, rest))
     try:
-        waiting = deque(itertools.islice(started, _AHEAD))
+        waiting = deque(itertools.islice(started, ahead))
         while waiting:
             waiting.extend(itertools.islice(started, 1))
             yield waiting.popleft().result()

@@ -1,6 +1,7 @@
 """What a file format provides to a sink, and the writer that cuts its output into shards."""
 
 from abc import ABC, abstractmethod
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -90,7 +91,7 @@ class RollingWriter:
                 self._records += count
                 self._nbytes += head.nbytes
         except BaseException:
-            self.abort()
+            self._abort_shard()
             raise
 
     def close(self, *, even_if_empty: bool = False) -> list[Shard]:
@@ -105,6 +106,9 @@ class RollingWriter:
         return finished
 
     def abort(self) -> None:
+        self._abort_shard()
+
+    def _abort_shard(self) -> None:
         if self._shard is not None:
             self._shard.abort()
             self._shard = None
@@ -126,3 +130,29 @@ class RollingWriter:
         if self._shard is not None:
             self._finished.append(self._shard.close())
         self._shard, self._records, self._nbytes = None, 0, 0
+
+
+class BackgroundWriter(RollingWriter):
+    """Compresses and stores each block while the caller makes the next. A fault shows one call later."""
+
+    def __init__(self, names: ShardNames, file_format: ShardFormat, limits: ShardLimits) -> None:
+        super().__init__(names, file_format, limits)
+        self._thread = ThreadPoolExecutor(1, "beam-tfio-write")
+        self._writing: Future[None] | None = None
+
+    def write(self, block: Block) -> None:
+        self._catch_up()
+        self._writing = self._thread.submit(super().write, block)
+
+    def close(self, *, even_if_empty: bool = False) -> list[Shard]:
+        self._catch_up()
+        return super().close(even_if_empty=even_if_empty)
+
+    def abort(self) -> None:
+        if self._writing is not None:
+            wait([self._writing])
+        super().abort()
+
+    def _catch_up(self) -> None:
+        if self._writing is not None:
+            self._writing.result()

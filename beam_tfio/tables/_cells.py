@@ -1,6 +1,7 @@
 """What the text in a CSV column is, and its values in a given type."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _NON_FINITE = r"(?i)^(nan|[+-]?inf(inity)?)$"
 _INTEGER = r"^-?(0|[1-9]\d*)$"
 _NUMBER = r"^(-?(0|[1-9]\d*)|[+-]?((0|[1-9]\d*)\.\d*|\.\d+))([eE][+-]?\d+)?$"
 _DRESSED_NUMBER = r"^[\s(+\-\p{Sc}]*\pN[\pN,]*([.\x{ff0e}]\pN+)?[\s)\-%\p{Sc}]*$"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _SAMPLE_CELLS = 200
 _SPACES = " \u00a0\u202f"
 
@@ -33,8 +35,11 @@ def survey_cells(cells: pa.Array, decimal: str) -> Seen:
     kinds = {Kind.FROM_CSV}
     rest = cells.drop_null()
     # Nearly every column is settled by its first value, or by one pattern.
-    if len(rest) and _is_text(rest[:1], decimal):
-        return frozenset([*kinds, Kind.TEXT, *_strays(rest, rest[0].as_py())])
+    first = rest[0].as_py() if len(rest) else ""
+    if len(rest) and not _PLAIN_NUMBER(first) and _is_text(rest[:1], decimal):
+        return frozenset([*kinds, Kind.TEXT, *_strays(rest, first)])
+    if _PLAIN_NUMBER(first) and "." not in first and _all_match(rest, _INTEGER):
+        return frozenset([*kinds, _integer_kind(rest)])
     if decimal != "." or not _all_match(rest, _NUMBER):
         rest = _tidied(rest, decimal).drop_null()
         is_word = pc.is_in(rest, _MISSING_WORDS)
@@ -106,21 +111,26 @@ def _tidied(cells: pa.Array, decimal: str | None) -> pa.Array:
 
 
 def _number_kinds(numbers: pa.Array) -> set[Kind]:
+    values = numbers.cast(pa.float64()).to_numpy()
+    # Beside a fraction, an integer matters only if a float cannot hold it.
+    if (np.abs(values) < EXACT_IN_FLOAT64).all() and (values != np.floor(values)).any():
+        return {Kind.FLOAT}
     kinds = set()
     is_integer = pc.match_substring_regex(numbers, _INTEGER)
     if is_integer.false_count:
-        values = numbers.cast(pa.float64()).to_numpy()
         kinds.add(Kind.FLOAT if np.isfinite(values).all() else Kind.TEXT)
     if is_integer.true_count:
-        try:
-            integers = (
-                (numbers.filter(is_integer) if kinds else numbers).cast(pa.int64()).to_numpy()
-            )
-        except pa.ArrowInvalid:
-            return kinds | {Kind.HUGE_INT}
-        is_big = integers.max() > EXACT_IN_FLOAT64 or integers.min() < -EXACT_IN_FLOAT64
-        kinds.add(Kind.BIG_INT if is_big else Kind.INT)
+        kinds.add(_integer_kind(numbers.filter(is_integer)))
     return kinds
+
+
+def _integer_kind(cells: pa.Array) -> Kind:
+    try:
+        integers = cells.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return Kind.HUGE_INT
+    is_big = integers.max() > EXACT_IN_FLOAT64 or integers.min() < -EXACT_IN_FLOAT64
+    return Kind.BIG_INT if is_big else Kind.INT
 
 
 def _parsed(cells: pa.Array, field: pa.Field) -> pa.Array:

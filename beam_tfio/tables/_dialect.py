@@ -18,9 +18,10 @@ _DELIMITERS = ",\t;|"
 _SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 20
 _NUMBER_LIKE = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
-_FRACTION = {
-    ".": re.compile(r"[+-]?\d*\.\d+([eE][+-]?\d+)?"),
-    ",": re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?"),
+_MORE_THAN_DIGITS = re.compile(r"(?![+-]?\d+\Z)\D*\d")
+_MARKED_NUMBER = {
+    mark: re.compile(rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?|{grouped_pattern(mark)}")
+    for mark in ".,"
 }
 
 
@@ -84,6 +85,10 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
         has_no_title = len(rows) == len(everything)
         return widths[0] > 1, is_regular, has_no_title, widths[0], candidate == likely_delimiter
 
+    # One that the text lacks can win only if no other gives several columns.
+    present = [candidate for candidate in _DELIMITERS if candidate in text]
+    if not delimiter and len(present) == 1 and fit(present[0])[0]:
+        delimiter = present[0]
     delimiter = delimiter or max(_DELIMITERS, key=fit)
     rows = _without_titles(everything := sample(delimiter, padded=True), options)
     if not rows:
@@ -151,19 +156,12 @@ def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> Non
 
 def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]]) -> str:
     """Columns whose numbers can be read only one way decide for those that can be read both ways."""
-    grouped = {mark: re.compile(grouped_pattern(mark)) for mark in ".,"}
     decided: dict[str, str] = {}
     doubtful = None
     for name, column in zip(names, zip(*body, strict=True), strict=False):
         cells = {cell.strip().replace("\u2212", "-") for cell in column}
-        marked = sorted(
-            cell for cell in cells if re.search(r"\d", cell) and not re.fullmatch(r"[+-]?\d+", cell)
-        )
-        fits = [
-            m
-            for m in ".,"
-            if all(_FRACTION[m].fullmatch(c) or grouped[m].fullmatch(c) for c in marked)
-        ]
+        marked = sorted(filter(_MORE_THAN_DIGITS.match, cells))
+        fits = [mark for mark in ".," if all(map(_MARKED_NUMBER[mark].fullmatch, marked))]
         if len(fits) == 1:
             decided.setdefault(fits[0], name)
         elif fits and (with_comma := [cell for cell in marked if "," in cell]):

@@ -15,7 +15,7 @@ from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
 from beam_tfio.storage._decompress import StreamError, sniffed
 from beam_tfio.storage._listing import Entry
-from beam_tfio.storage._prefetch import with_content
+from beam_tfio.storage._prefetch import looking_ahead, with_content
 from beam_tfio.storage._reading import check_unchanged, read_chunks
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._csv_writer import DELIMITERS
@@ -34,6 +34,7 @@ _EXTENSIONS = {
     "pq": "parquet",
 }
 _PEEK_BYTES = 1 << 20
+_SURVEY_THREADS = 3
 _NOT_TABLES = {
     b"PK\x03\x04": "a zip archive or an .xlsx workbook",
     b"\xd0\xcf\x11\xe0": "an .xls workbook",
@@ -129,7 +130,9 @@ class TablePart:
             if isinstance(reader, CsvReader)
             else set()
         )
-        seen: Seen = functools.reduce(merge, map(reader.survey, self._runs(reader)), {})
+        seen: Seen = functools.reduce(
+            merge, looking_ahead(reader.survey, self._runs(reader), _SURVEY_THREADS), {}
+        )
         order = [name for name in self.file.names or seen if name in seen or name in named]
         return {name: seen.get(name, frozenset([Kind.FROM_CSV])) for name in order}
 

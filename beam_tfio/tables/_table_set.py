@@ -2,13 +2,14 @@
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from beam_tfio._blocks import Block, KeyedBlock
+from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS, Block, KeyedBlock
 from beam_tfio._errors import DataError
+from beam_tfio.examples._columns import ColumnBlock, concat
 from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.records._block import Failure, Source, SourceBlock
 from beam_tfio.records._find import InputFile
@@ -165,6 +166,26 @@ def read_part(
                 if with_source and item.lines is not None
                 else item.block
             )
+
+
+def read_parts(
+    parts: list[TablePart], schema: pa.Schema, *, with_source: bool, path_column: str | None
+) -> Generator[Block | Failure | int, None, None]:
+    """As `read_part`. The blocks of small files are joined, since each block has a fixed cost."""
+    held: list[ColumnBlock] = []
+    rows = nbytes = 0
+    for part in looking_ahead(TablePart.fetched, parts):
+        for item in read_part(part, schema, with_source=with_source, path_column=path_column):
+            if not isinstance(item, ColumnBlock):
+                yield item
+                continue
+            held.append(item)
+            rows, nbytes = rows + len(item), nbytes + item.nbytes
+            if 2 * rows >= BLOCK_ROWS or 2 * nbytes >= BLOCK_BYTES:
+                yield held[0] if len(held) == 1 else concat(held)
+                held, rows, nbytes = [], 0, 0
+    if held:
+        yield held[0] if len(held) == 1 else concat(held)
 
 
 def bad_row_error(failure: Failure) -> DataError:

@@ -71,8 +71,8 @@ class Destination:
             prefix, self.template, suffix if isinstance(suffix, str) else suffix.get()
         )
 
-    def writer(self) -> RollingWriter:
-        return RollingWriter(self.names(), self.format, self.limits)
+    def writer(self, kind: type[RollingWriter] = RollingWriter) -> RollingWriter:
+        return kind(self.names(), self.format, self.limits)
 
     def display_data(self) -> dict[str, Any]:
         suffix = self._suffix if isinstance(self._suffix, str) else shown(self._suffix)

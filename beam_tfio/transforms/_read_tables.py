@@ -1,8 +1,6 @@
 """ReadFromTable."""
 
 import copy
-import functools
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,19 +10,20 @@ from apache_beam.transforms.combiners import ToList
 from apache_beam.transforms.display import DisplayDataItem
 
 from beam_tfio._blocks import Block
-from beam_tfio.examples._schema import SchemaLike, load_schema
+from beam_tfio.examples._schema import SchemaLike, load_schema, select
 from beam_tfio.records._block import Failure
 from beam_tfio.records._find import Finder
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.storage._prefetch import looking_ahead, small_ones_together
+from beam_tfio.storage._prefetch import small_ones_together
+from beam_tfio.storage._reading import prefetched
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import TableOptions
-from beam_tfio.tables._table_file import TableFile, TablePart
+from beam_tfio.tables._table_file import TableFile
 from beam_tfio.tables._table_set import (
     TableSet,
     bad_row_error,
     merge_all,
-    read_part,
+    read_parts,
     survey_all,
     with_content_column,
 )
@@ -88,13 +87,15 @@ class ReadFromTable(beam.PTransform[Any, Any]):
             redistribute,
         )
         self._tolerance: Tolerance | None = None
-        self._schema = (
-            None
-            if self._opener.inputs.is_deferred
-            else self._opener.open(quiet=True).schema_without_reading()
-        )
+        self._schema = self._stated_schema()
         if self._schema is not None:
             with_content_column(self._schema, load_files)
+
+    def _stated_schema(self) -> pa.Schema | None:
+        opener = self._opener
+        return (
+            None if opener.inputs.is_deferred else opener.open(quiet=True).schema_without_reading()
+        )
 
     def with_exception_handling(
         self, *, threshold: float = 1.0, max_errors: int | None = None
@@ -140,6 +141,14 @@ class ReadFromTable(beam.PTransform[Any, Any]):
         return {"file_pattern": DisplayDataItem(str(self._opener.inputs), label="File Pattern")}
 
 
+class ReadCheckedTable(ReadFromTable):
+    """For a caller that has opened the files itself, and gives every column and its type."""
+
+    def _stated_schema(self) -> pa.Schema:
+        _, given, columns = self._opener.arguments
+        return select(given, columns)
+
+
 class _Opener:
     def __init__(
         self,
@@ -149,10 +158,10 @@ class _Opener:
         columns: tuple[str, ...] | None,
     ) -> None:
         self.inputs = inputs
-        self._arguments = options, given, columns
+        self.arguments = options, given, columns
 
     def open(self, *, quiet: bool) -> TableSet:
-        return TableSet(Finder().find(self.inputs.locations()), *self._arguments, quiet=quiet)
+        return TableSet(Finder().find(self.inputs.locations()), *self.arguments, quiet=quiet)
 
     def parts(self, _: Any, workers: int) -> Iterator[Any]:
         tables = self.open(quiet=False)
@@ -187,11 +196,10 @@ class _ReadParts(beam.DoFn):
     def process(self, task: Any, schema: Any) -> Iterator[Any]:
         with_content_column(schema, self._path_column)
         failures = 0
-        read = functools.partial(
-            read_part, schema=schema, with_source=self._with_source, path_column=self._path_column
+        items = read_parts(
+            task[1], schema, with_source=self._with_source, path_column=self._path_column
         )
-        parts = looking_ahead(TablePart.fetched, task[1])
-        for item in itertools.chain.from_iterable(map(read, parts)):
+        for item in prefetched(items):
             if isinstance(item, Block):
                 count("rows_read", len(item))
                 yield item

@@ -18,7 +18,7 @@ from beam_tfio.records._manifest import Manifest
 from beam_tfio.storage._commit import Move, commit, plan, refuse_existing
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.storage._shard_file import Shard
-from beam_tfio.storage._shard_writer import RollingWriter
+from beam_tfio.storage._shard_writer import BackgroundWriter, RollingWriter
 from beam_tfio.tables._ordering import concat_rows, row_hashes, take_rows
 from beam_tfio.transforms._destination import Destination
 from beam_tfio.transforms._reporting import count, report_sink
@@ -120,7 +120,7 @@ class _WriteBundles(_Encoding):
     def start_bundle(self) -> None:
         super().start_bundle()
         self.teardown()
-        self._writer = self._destination.writer()
+        self._writer = self._destination.writer(BackgroundWriter)
 
     def _accept(self, encoded: Block) -> Iterable[Any]:
         assert self._writer is not None

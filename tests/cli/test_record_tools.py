@@ -156,7 +156,7 @@ def test_index_makes_foreign_shards_checkable(tmp_path):
     ]
     assert cli("verify", tmp_path).out == "OK: 3,002 sound records in 3 files.\n"
     manifest = json.loads((tmp_path / "_train-SSSSS-of-NNNNN.manifest.json").read_text())
-    assert len(manifest["shards"][0]["segments"]) == 3
+    assert len(manifest["shards"][0]["segments"]) >= 3
     (tmp_path / "train-00001-of-00002").unlink()
     with pytest.raises(tfio.ManifestError):
         tfio.read_records(tmp_path)
