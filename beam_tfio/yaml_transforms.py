@@ -58,6 +58,7 @@ class _Source(_Step):
             schema=schema and load_schema(schema, options.get("storage_options")),
             columns=(columns,) if isinstance(columns, str) else columns and tuple(columns),
             storage_options=options.get("storage_options"),
+            tolerant="error_handling" in options,
             **more,
         )
 

@@ -41,6 +41,7 @@ def input_of(arguments: Namespace) -> Input:
         arguments.load_files,
         layout,
         options,
+        tolerant=arguments.max_errors > 0,
     )
     return open_input(spec)
 

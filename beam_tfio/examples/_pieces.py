@@ -1,6 +1,5 @@
 """Building a protobuf message for each row, a column at a time."""
 
-
 import numpy as np
 import pyarrow as pa
 

@@ -53,6 +53,8 @@ class InputSpec:
     load_files: str | None = None
     layout: Layout | None = None
     storage_options: StorageOptions = None
+    tolerant: bool = False
+    """Whether bad rows will be set aside."""
 
     @property
     def locations(self) -> list[Location]:
@@ -164,7 +166,7 @@ class TableInput(Input):
 
     @functools.cached_property
     def _schema(self) -> pa.Schema:
-        return self._tables.schema()
+        return self._tables.schema(tolerant=self.spec.tolerant)
 
     def schema(self) -> pa.Schema:
         return with_content_column(self._schema, self.spec.load_files)

@@ -82,7 +82,7 @@ def storage_error(action: str, location: Location, error: Exception) -> StorageE
     denied = isinstance(error, PermissionError) or _http_status(error) in (401, 403)
     if denied:
         remedy = "Check the permissions, and the credentials in the storage options."
-    elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "Free some space, or write somewhere else."
     elif _is_passing(error):
         remedy = "Check that the storage is reachable, and run again."

@@ -25,8 +25,9 @@ class CsvReader:
         self.dialect = dialect
         self._keeps_blank_rows = keeps_blank_rows
 
-    def survey(self, run: Run) -> Seen:
-        rows = self._quick_cells(run, False) or self._careful_cells(run)[0]
+    def survey(self, run: Run) -> tuple[Seen, list[BadRow]]:
+        quick = self._quick_cells(run, False)
+        rows, malformed = (quick, []) if quick else self._careful_cells(run)
         seen = {
             name: survey_cells(cells, self.dialect.decimal)
             for name, cells in rows.block.columns.items()
@@ -35,7 +36,7 @@ class CsvReader:
             n: kinds
             for n, kinds in seen.items()
             if n not in self.dialect.unnamed or kinds != {Kind.FROM_CSV}
-        }
+        }, malformed
 
     def read(self, run: Run, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
         def convert(cells: ColumnBlock) -> ColumnBlock:

@@ -37,14 +37,14 @@ class JsonlReader:
     def __init__(self, file: TextFile) -> None:
         self.file = file
 
-    def survey(self, run: Run) -> Seen:
+    def survey(self, run: Run) -> tuple[Seen, list[BadRow]]:
         try:
             table = self._quick_table(run, None)
-            return {
-                name: _survey_array(table[name].combine_chunks()) for name in table.column_names
-            }
+            columns = {name: table[name].combine_chunks() for name in table.column_names}
+            return {name: _survey_array(column) for name, column in columns.items()}, []
         except _NeedsCloserLook:
-            return functools.reduce(merge, map(_survey_row, self._careful_rows(run)[0]), {})
+            objects, _, malformed = self._careful_rows(run)
+            return functools.reduce(merge, map(_survey_row, objects), {}), malformed
 
     def read(self, run: Run, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
         try:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from beam_tfio._errors import DataError, ManifestError
+from beam_tfio.records._block import Failure, Source
 from beam_tfio.records._find import InputFile
 from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
@@ -75,6 +75,10 @@ class TableFile:
         dialect = dataclasses.replace(self.reader.dialect, names=names)
         return TableFile(self.input, CsvReader(self.reader.file, dialect, keeps_blank_rows=False))
 
+    def failure(self, row: BadRow) -> Failure:
+        reason = f"{'line' if self.reader else 'row'} {row.line}: {row.reason}"
+        return Failure(row.text, Source(self.input.url, row.line), reason)
+
     def with_entry(self, entry: Entry) -> "TableFile":
         reader = copy.copy(self.reader)
         if reader is not None:
@@ -121,7 +125,8 @@ class TablePart:
             self, file=self.file.with_entry(with_content(self.file.input.entry))
         )
 
-    def survey(self) -> Seen:
+    def survey(self, *, tolerant: bool) -> Seen:
+        """Unless `tolerant`, a malformed row is an error now, and not after all has been read."""
         reader = self.file.reader
         if reader is None:
             return {}
@@ -130,9 +135,11 @@ class TablePart:
             if isinstance(reader, CsvReader)
             else set()
         )
-        seen: Seen = functools.reduce(
-            merge, looking_ahead(reader.survey, self._runs(reader), _SURVEY_THREADS), {}
-        )
+        seen: Seen = {}
+        for some, malformed in looking_ahead(reader.survey, self._runs(reader), _SURVEY_THREADS):
+            if malformed and not tolerant:
+                raise bad_row_error(self.file.failure(malformed[0]))
+            seen = merge(seen, some)
         order = [name for name in self.file.names or seen if name in seen or name in named]
         return {name: seen.get(name, frozenset([Kind.FROM_CSV])) for name in order}
 
@@ -151,6 +158,14 @@ class TablePart:
         if self.start or self.stop:
             check_unchanged(reader.file.entry)
         return reader.file.runs(reader.delimiter, self.start, self.stop, self.line)
+
+
+def bad_row_error(failure: Failure) -> DataError:
+    assert failure.source is not None
+    return DataError(
+        f"{failure.source.file}, {failure.reason}. Mend the row, or set bad rows aside with "
+        "with_exception_handling (--max-errors)."
+    )
 
 
 def format_by_name(name: str) -> str | None:

@@ -11,7 +11,7 @@ from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS, Block, KeyedBlock
 from beam_tfio._errors import DataError
 from beam_tfio.examples._columns import ColumnBlock, concat
 from beam_tfio.examples._schema import common_schema, select, widest
-from beam_tfio.records._block import Failure, Source, SourceBlock
+from beam_tfio.records._block import Failure, SourceBlock
 from beam_tfio.records._find import InputFile
 from beam_tfio.storage._prefetch import looking_ahead
 from beam_tfio.storage._retry import side_by_side
@@ -73,11 +73,13 @@ class TableSet:
             else None
         )
 
-    def schema(self) -> pa.Schema:
+    def schema(self, *, tolerant: bool) -> pa.Schema:
         """Reads everything, here and now, if the types are not all stated."""
         schema = self.schema_without_reading()
         if schema is None:
-            schema = self.known.complete(survey_all(list(map(TablePart, self.files))))
+            schema = self.known.complete(
+                survey_all(list(map(TablePart, self.files)), tolerant=tolerant)
+            )
         return schema
 
     def parts(self, workers: int) -> list[TablePart]:
@@ -127,8 +129,8 @@ class TypesKnown:
         return select(pa.schema(fields), self.columns)
 
 
-def survey_all(parts: list[TablePart]) -> Seen:
-    return merge_all(looking_ahead(lambda part: part.fetched().survey(), parts))
+def survey_all(parts: list[TablePart], *, tolerant: bool) -> Seen:
+    return merge_all(looking_ahead(lambda part: part.fetched().survey(tolerant=tolerant), parts))
 
 
 def merge_all(surveys: Iterable[Seen]) -> Seen:
@@ -150,19 +152,18 @@ def read_part(
 ) -> Iterator[Block | Failure | int]:
     """Blocks, bad rows, and counts of blank rows."""
     file: TableFile = part.file
-    url, unit = file.input.url, "line" if file.reader else "row"
     items: Iterable[Rows | BadRow] = part.read(schema, with_source or path_column is not None)
     if path_column is not None:
         items = with_file_contents(items, path_column, file.input.entry.location.parent)
     for item in items:
         if isinstance(item, BadRow):
-            yield Failure(item.text, Source(url, item.line), f"{unit} {item.line}: {item.reason}")
+            yield file.failure(item)
             continue
         if item.blank:
             yield item.blank
         if len(item.block):
             yield (
-                KeyedBlock(SourceBlock(url, item.lines), item.block)
+                KeyedBlock(SourceBlock(file.input.url, item.lines), item.block)
                 if with_source and item.lines is not None
                 else item.block
             )
@@ -186,11 +187,3 @@ def read_parts(
                 held, rows, nbytes = [], 0, 0
     if held:
         yield held[0] if len(held) == 1 else concat(held)
-
-
-def bad_row_error(failure: Failure) -> DataError:
-    assert failure.source is not None
-    return DataError(
-        f"{failure.source.file}, {failure.reason}. Mend the row, or set bad rows aside with "
-        "with_exception_handling (--max-errors)."
-    )

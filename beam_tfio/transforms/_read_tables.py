@@ -18,10 +18,9 @@ from beam_tfio.storage._prefetch import small_ones_together
 from beam_tfio.storage._reading import prefetched
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import TableOptions
-from beam_tfio.tables._table_file import TableFile
+from beam_tfio.tables._table_file import TableFile, bad_row_error
 from beam_tfio.tables._table_set import (
     TableSet,
-    bad_row_error,
     merge_all,
     read_parts,
     survey_all,
@@ -118,7 +117,7 @@ class ReadFromTable(beam.PTransform[Any, Any]):
         if schema is None:
             inferred = (
                 parts
-                | "Survey" >> beam.Map(_survey).with_output_types(Any)
+                | "Survey" >> beam.Map(_survey, self._tolerance is not None).with_output_types(Any)
                 | "Gather" >> ToList()
                 | "ChooseTypes" >> beam.Map(_choose_types).with_output_types(Any)
             )
@@ -176,9 +175,9 @@ class _Opener:
             yield [index, group, tables.known]
 
 
-def _survey(task: Any) -> Any:
+def _survey(task: Any, tolerant: bool) -> Any:
     index, parts, known = task
-    return [index, survey_all(parts), known]
+    return [index, survey_all(parts, tolerant=tolerant), known]
 
 
 def _choose_types(surveys: Any) -> Any:

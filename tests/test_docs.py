@@ -1,0 +1,97 @@
+"""The manual's examples run, and its references are whole."""
+
+import argparse
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import pytest
+from apache_beam.yaml import yaml_transform
+
+import beam_tfio
+from beam_tfio.cli._arguments import build_parser
+from beam_tfio.jobs._pipeline_options import check_flags
+from tests.events import logs
+from tests.support.oracles import example, write
+from tests.support.running import cli, pipeline
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = re.compile(r"^ *```(python|sh|yaml)\n(.*?)^ *```", re.S | re.M)
+
+
+def text_of(*names):
+    return "\n".join((ROOT / "docs" / name).read_text() for name in names)
+
+
+@pytest.fixture
+def workspace(tmp_path, doubler, monkeypatch):
+    """The files that the examples speak of."""
+    monkeypatch.chdir(tmp_path)
+    Path("export").symlink_to(doubler)
+    Path("transforms").symlink_to(ROOT / "transforms")
+    write("data/eval-0.gz", [example(id=i, x=i / 2) for i in range(5)], "gzip")
+    Path("data.csv").write_text("id,x\n" + "".join(f"{i},{i / 2}\n" for i in range(50)))
+    Path("pets/cat").mkdir(parents=True)
+    Path("pets/cat/a.jpg").write_bytes(b"\xff\xd8 not much of a picture")
+    tags = ("train/loss", "test/accuracy")
+    logs.write_log("logs/lr-1", [logs.point(tag, step, 0.5) for tag in tags for step in range(3)])
+
+
+def run_commands(script):
+    for line in script.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        if program == "beam-tfio" and "--runner" in arguments:  # It needs a cluster.
+            assert check_flags(build_parser().parse_known_args(arguments)[1]) == []
+        elif program == "beam-tfio":
+            ran = cli(*arguments)
+            assert ran.status == 0, (line, ran.err)
+
+
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLES.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_examples_run(page):
+    names = {"__name__": "__main__"}
+    for language, code in EXAMPLES.findall(page.read_text()):
+        if language == "python":
+            exec(textwrap.dedent(code), names)
+        elif language == "yaml":
+            with pipeline() as p:
+                yaml_transform.expand_pipeline(p, code)
+        else:
+            run_commands(code)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = text_of("api.md", "errors.md")
+    assert [name for name in beam_tfio.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def commands(parser):
+    groups = [
+        action for action in parser._actions if isinstance(action, argparse._SubParsersAction)
+    ]
+    below = [command for group in groups for command in group.choices.values()]
+    return [found for command in below for found in commands(command)] or [parser]
+
+
+@pytest.mark.parametrize("command", commands(build_parser()), ids=lambda command: command.prog)
+def test_each_command_s_example_parses_and_its_flags_are_documented(command):
+    program, *arguments = shlex.split(command.format_help().partition("example:")[2])
+    assert f"{program} {' '.join(arguments)}".startswith(command.prog)
+    build_parser().parse_args(arguments)
+    flags = {flag for action in command._actions for flag in action.option_strings} - {"-h"}
+    assert flags - set(re.findall(r"--?[a-z][\w-]*", text_of("cli.md", "events.md"))) == set()
