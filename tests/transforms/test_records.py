@@ -121,7 +121,8 @@ def test_the_runner_splits_a_read_that_is_under_way(tmp_path, big_records, kind)
         if not answered.exists():
             yield None  # Sends the bundle off.
             wait_for(reading)
-            residuals.extend((yield 0.3).residual_roots)
+            answer = yield 0.3
+            residuals.extend(answer.residual_roots if answer else ())
             answered.touch()
 
     with fn_runner.split_manager("ReadFromTFRecord/Read", split_once):
