@@ -1,7 +1,7 @@
 """The commands and their arguments. Imports nothing heavy."""
 
 import argparse
-from typing import Any
+from typing import Any, NoReturn
 
 from beam_tfio.cli import _values
 from beam_tfio.cli._events_arguments import add_events
@@ -12,7 +12,16 @@ from beam_tfio.cli._shared_arguments import (
     add_model_loading,
     add_reading,
     add_storage_option,
+    add_table_reading,
 )
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, like every other error. With no command, the list of them is what helps."""
+        if message.endswith("required: COMMAND"):
+            self.exit(2, self.format_help())
+        self.exit(2, f"beam-tfio: error: {message}. See {self.prog} --help.\n")
 
 
 class _Version(argparse.Action):
@@ -24,7 +33,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="beam-tfio",
         description="TFRecord files and SavedModel predictions, on any filesystem and any Beam runner.",
         epilog="example:\n  beam-tfio predict --model model --input 'data/*.gz' --output out/scores",
@@ -161,7 +170,7 @@ def _add_record_tools(commands: Any) -> None:
         commands,
         "inspect",
         "_inspect:inspect",
-        "describe records, a logdir or a model",
+        "describe records, a table, a logdir or a model",
         "inspect 'data/train-*'",
     )
     inspect.add_argument(
@@ -186,12 +195,19 @@ def _add_record_tools(commands: Any) -> None:
     add_reading(inspect)
     add_model_loading(inspect)
 
+    add_table_reading(inspect)
+
     cat = add_command(
-        commands, "cat", "_cat:cat", "print records as JSON lines", "cat 'data/train-*' -n 3"
+        commands,
+        "cat",
+        "_cat:cat",
+        "print records or rows as JSON lines",
+        "cat 'data/train-*' -n 3",
     )
     cat.add_argument("patterns", nargs="+", metavar="PATTERN", help=PATTERN_HELP)
     cat.add_argument("-n", type=_values.count, metavar="N", help="stop after N records")
     add_reading(cat)
+    add_table_reading(cat)
 
     for name, summary in (
         ("verify", "check every checksum, and the manifest"),

@@ -9,11 +9,13 @@ import numpy as np
 import orjson
 
 from beam_tfio.cli._reading import patterns, read_options
+from beam_tfio.cli._tables import read_table
 from beam_tfio.cli._terminal import say
 from beam_tfio.examples._messages import features_of, parse
 from beam_tfio.records._find import Finder
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.tables._json import jsonable
+from beam_tfio.tables._table_file import looks_like_table
 
 _EDGE_ITEMS = 3
 _MAX_ITEMS = 8
@@ -23,10 +25,13 @@ _MAX_CHARACTERS = 60
 def cat(arguments: Namespace) -> None:
     options = read_options(arguments)
     files = Finder(options).find(patterns(arguments))
-    records = (record for file in files for block in read_blocks(file, options) for record in block)
+    if looks_like_table(files):
+        values = (jsonable(row) for block in read_table(files, arguments)[1] for row in block)
+    else:
+        blocks = (block for file in files for block in read_blocks(file, options))
+        values = (_decoded(record) for block in blocks for record in block)
     for_a_person = sys.stdout.isatty()
-    for record in itertools.islice(records, arguments.n):
-        value = _decoded(record)
+    for value in itertools.islice(values, arguments.n):
         if for_a_person:
             say(shortened(value))
         else:

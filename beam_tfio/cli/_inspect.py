@@ -2,9 +2,15 @@
 
 from argparse import Namespace
 
-from beam_tfio.cli._reading import patterns
+from beam_tfio._errors import OptionError
+from beam_tfio.cli._events_inspect import inspect_events
+from beam_tfio.cli._inspect_records import inspect_records
+from beam_tfio.cli._reading import patterns, read_options
+from beam_tfio.cli._tables import inspect_table
 from beam_tfio.events._discovery import holds_events
 from beam_tfio.model._locate import holds_model
+from beam_tfio.records._find import Finder, InputFile
+from beam_tfio.tables._table_file import looks_like_table
 
 
 def inspect(arguments: Namespace) -> None:
@@ -14,10 +20,17 @@ def inspect(arguments: Namespace) -> None:
 
         inspect_model(locations[0], arguments)
     elif holds_events(locations):
-        from beam_tfio.cli._events_inspect import inspect_events
-
         inspect_events(locations, arguments)
     else:
-        from beam_tfio.cli._inspect_records import inspect_records
+        _inspect_files(Finder(read_options(arguments)).find(locations), arguments)
 
-        inspect_records(locations, arguments)
+
+def _inspect_files(files: list[InputFile], arguments: Namespace) -> None:
+    if not looks_like_table(files):
+        inspect_records(files, arguments)
+    elif arguments.feature_spec:
+        raise OptionError(
+            "--feature-spec describes records, and this is a table. Convert it first."
+        )
+    else:
+        inspect_table(files, arguments)

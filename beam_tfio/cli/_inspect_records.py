@@ -9,19 +9,17 @@ from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, 
 from beam_tfio.examples._summary import FeatureSummary, Summary, summarise
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import Losses, ReadOptions
-from beam_tfio.records._find import Finder, InputFile, fetched_ahead
+from beam_tfio.records._find import InputFile, fetched_ahead
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._stream import peek_codec
-from beam_tfio.storage._location import Location
 from beam_tfio.storage._retry import side_by_side
 
 _MAX_SAMPLE_BYTES = 256 << 20
 _MAX_SAMPLED_FILES = 32
 
 
-def inspect_records(patterns: list[Location], arguments: Namespace) -> None:
+def inspect_records(files: list[InputFile], arguments: Namespace) -> None:
     options = read_options(arguments)
-    files = Finder(options).find(patterns)
     if arguments.feature_spec:
         # From every record, whatever --sample says: one short feature would make it fail.
         summary = summarise(

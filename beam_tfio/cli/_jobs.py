@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 
 from beam_tfio.cli._reading import read_options
+from beam_tfio.cli._tables import table_options
 from beam_tfio.cli._terminal import amount, byte_size, complain, print_table, say
 from beam_tfio.cli._values import storage_options
 from beam_tfio.examples._schema import load_schema
@@ -12,19 +13,12 @@ from beam_tfio.jobs._output import Output, rows_in
 from beam_tfio.jobs._run import Execution, Outcome
 from beam_tfio.records._fixed_length import Layout
 from beam_tfio.tables._formats import TABLE_FORMATS
-from beam_tfio.tables._options import TableOptions
+from beam_tfio.tables._table_file import format_by_name
 
 
 def input_of(arguments: Namespace) -> Input:
     options, name = storage_options(arguments, "input"), arguments.input_format
-    table = TableOptions(
-        name if name in TABLE_FORMATS else None,
-        arguments.encoding,
-        arguments.delimiter,
-        arguments.decimal,
-        arguments.header,
-        arguments.skip_lines,
-    )
+    table = table_options(arguments, name if name in TABLE_FORMATS else None)
     layout = None
     if length := getattr(arguments, "record_bytes", None):
         layout = Layout(
@@ -49,6 +43,12 @@ def input_of(arguments: Namespace) -> Input:
 def output_of(
     arguments: Namespace, file_format: str, default_codec: str, shard_bytes: int | None = None
 ) -> Output:
+    if (named := format_by_name(arguments.output)) not in (None, file_format):
+        complain(
+            "warning",
+            f"--output is only the start of the files' names, and they will be {file_format}. For "
+            f"{named}, pass --format {named}.",
+        )
     return Output(
         arguments.output,
         file_format,

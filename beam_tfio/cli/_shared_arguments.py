@@ -79,12 +79,9 @@ def add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_c
         choices=("tfrecord", "csv", "tsv", "jsonl", "parquet", "folders"),
         help="default: from the files",
     )
-    reading.add_argument(
-        "--schema", metavar="FILE", help="JSON with the types of some or all columns"
-    )
     add_reading(reading)
-    _add_table_reading(
-        parser.add_argument_group("tables (by default, each is found from the file)")
+    add_table_reading(parser).add_argument(
+        "--load-files", metavar="COLUMN", help="add the file at each path, as content_bytes"
     )
     add_storage_option(reading, "input-", "an fsspec option for the input alone")
 
@@ -116,7 +113,11 @@ def add_job(parser: argparse.ArgumentParser, formats: tuple[str, ...], default_c
     return writing
 
 
-def _add_table_reading(group: Any) -> None:
+def add_table_reading(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("tables (by default, each is found from the file)")
+    group.add_argument(
+        "--schema", metavar="FILE", help="JSON with the types of some or all columns"
+    )
     group.add_argument("--encoding", metavar="E", help="such as cp1252")
     group.add_argument(
         "--delimiter", type=_values.delimiter, metavar="C", help="one character, or tab"
@@ -130,9 +131,7 @@ def _add_table_reading(group: Any) -> None:
     group.add_argument(
         "--skip-lines", type=_values.count, metavar="N", help="lines above the header"
     )
-    group.add_argument(
-        "--load-files", metavar="COLUMN", help="add the file at each path, as content_bytes"
-    )
+    return group
 
 
 def add_model_loading(parser: Any) -> None:

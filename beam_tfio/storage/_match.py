@@ -1,11 +1,12 @@
 """Turning an input (a file, a directory, a glob or `name@N`) into files."""
 
+import contextlib
 import fnmatch
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from beam_tfio._errors import NoMatchError
+from beam_tfio._errors import NoMatchError, StorageError
 from beam_tfio.storage._listing import Entry, list_directory, stat, walk
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._retry import side_by_side
@@ -45,6 +46,12 @@ def match(pattern: Location) -> list[Matches]:
 
 
 def no_match(pattern: Location) -> NoMatchError:
+    shards = pattern.with_text(pattern.text + "-*")
+    with contextlib.suppress(StorageError):
+        if not pattern.is_http and any(group.files for group in match(shards)):
+            return NoMatchError(
+                f"No files match {pattern}. For the shards of that name, use '{shards}'."
+            )
     return NoMatchError(
         f"No files match {pattern}. Give a file, a directory that holds the files, a glob such as "
         "'data/train-*', or name@N."

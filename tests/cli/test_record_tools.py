@@ -212,3 +212,34 @@ def test_wrong_usage_exits_with_2(arguments):
 )
 def test_sizes(text, nbytes):
     assert size(text) == nbytes
+
+
+def test_a_table_can_be_inspected_and_printed(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_bytes("id;name;price\n1;Zoë;0,5\n2;;2\n".encode("cp1252"))
+    assert "--encoding cp1252" in cli("inspect", path).err
+    described = json.loads(cli("inspect", path, "--encoding=cp1252", "--json").out)
+    assert (described["kind"], described["rows"], described["nulls"]["name"]) == ("table", 2, 1)
+    assert described["schema"]["columns"] == {"id": "int64", "name": "string", "price": "float64"}
+    assert "price   float64" in cli("inspect", path, "--encoding=cp1252").out
+    printed = cli("cat", path, "--encoding=cp1252", "-n", 1).out
+    assert json.loads(printed) == {"id": 1, "name": "Zoë", "price": 0.5}
+
+
+def test_an_output_prefix_as_input_gets_the_glob_to_use(tmp_path):
+    write(tmp_path / "scores-00000-of-00001", [b"a"])
+    assert f"use '{tmp_path}/scores-*'" in cli("cat", tmp_path / "scores").err
+
+
+def test_wrong_usage_is_one_line_and_no_command_lists_them():
+    ran = cli("convert", "in.csv")
+    assert (ran.status, len(ran.err.splitlines())) == (2, 1)
+    assert ran.err.endswith("--input, --output. See beam-tfio convert --help.\n")
+    assert (cli().status, "print records or rows" in cli().err) == (2, True)
+
+
+def test_an_output_that_names_another_format_gets_a_warning(tmp_path):
+    source = write(tmp_path / "in", [b"a"])
+    assert (
+        "pass --format csv" in cli("convert", "--input", source, "--output", tmp_path / "a.csv").err
+    )
