@@ -1,8 +1,6 @@
 """`beam-tfio events list`, `plot` and `copy`."""
 
-import math
 from argparse import Namespace
-from typing import Any
 
 from beam_tfio._errors import NoMatchError, OptionError, OutputExistsError
 from beam_tfio.cli._reading import patterns, read_options
@@ -19,6 +17,7 @@ from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._writing import write_whole
+from beam_tfio.tables._json import jsonable
 
 _PICTURE_FORMATS = ("png", "svg", "pdf")
 _RUNS_IN_A_HINT = 8
@@ -52,16 +51,10 @@ def already_exists(output: Location) -> OutputExistsError:
     return OutputExistsError(f"{output} already exists. Write elsewhere, or pass --overwrite.")
 
 
-def _json_safe(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value
-
-
 def list_events(arguments: Namespace) -> None:
     found = logs_of(arguments).series(arguments.kinds, arguments.tags)
     if arguments.json:
-        print_json([{k: _json_safe(v) for k, v in vars(series).items()} for series in found])
+        print_json(jsonable(found))
     elif found:
         headings = ("run", "tag", "kind", "count", "first step", "last step", "last value")
         print_table(headings, map(_cells, found), right=(3, 4, 5, 6))

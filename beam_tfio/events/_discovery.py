@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from beam_tfio._errors import NoMatchError
 from beam_tfio.storage._listing import Entry, list_directory, stat, walk
 from beam_tfio.storage._location import Location
+from beam_tfio.storage._match import has_wildcards
 from beam_tfio.storage._retry import side_by_side
 
 ROOT_RUN = "."
-_MAGIC = re.compile(r"[*?]|\[.+\]")
 # A checkpoint's shards, which lie in many logdirs, are named `.data-00000-of-00001`.
 _RECORD_FILE = re.compile(r"(?<!\.data)-\d+-of-\d+|\.tfrecord", re.I)
 _MAX_DIRECTORIES_TO_GUESS = 200
@@ -106,7 +106,7 @@ def _expand(logdir: Location) -> tuple[Location, list[Entry]]:
     if entry := stat(logdir):
         return logdir if entry.is_directory else logdir.parent, [entry]
     segments = logdir.text.rstrip("/").split("/")
-    fixed = next((i for i, segment in enumerate(segments) if _MAGIC.search(segment)), None)
+    fixed = next((i for i, segment in enumerate(segments) if has_wildcards(segment)), None)
     if fixed is None or logdir.is_http:
         return logdir, []
     root = logdir.with_text("".join(segment + "/" for segment in segments[:fixed]))

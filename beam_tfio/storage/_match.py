@@ -32,7 +32,9 @@ class Matches:
 def match(pattern: Location) -> list[Matches]:
     """A name that exists is taken literally, even if it holds `*` or brackets."""
     # In an HTTP URL, `?` starts the query.
-    is_glob = "*" in pattern.text.partition("?")[0] if pattern.is_http else _is_glob(pattern.text)
+    is_glob = (
+        "*" in pattern.text.partition("?")[0] if pattern.is_http else has_wildcards(pattern.text)
+    )
     if not is_glob and (entry := stat(pattern)):
         if entry.is_directory:
             return [_select(pattern, list_directory(pattern), _is_data)]
@@ -40,7 +42,9 @@ def match(pattern: Location) -> list[Matches]:
     if not is_glob and not _SHARD_NOTATION.fullmatch(pattern.name):
         return []
     segments = pattern.text.rstrip("/").split("/")
-    fixed = next((i for i, segment in enumerate(segments) if _is_glob(segment)), len(segments) - 1)
+    fixed = next(
+        (i for i, segment in enumerate(segments) if has_wildcards(segment)), len(segments) - 1
+    )
     root = pattern.with_text("".join(segment + "/" for segment in segments[:fixed]))
     return list(_descend(root, segments[fixed:]))
 
@@ -58,7 +62,7 @@ def no_match(pattern: Location) -> NoMatchError:
     )
 
 
-def _is_glob(text: str) -> bool:
+def has_wildcards(text: str) -> bool:
     return bool(_MAGIC.search(text))
 
 
@@ -80,7 +84,7 @@ def _glob_selector(glob: str) -> Callable[[str], bool]:
 
 def _descend(directory: Location, segments: list[str], literal: bool = True) -> Iterator[Matches]:
     segment, rest = segments[0], segments[1:]
-    if rest and not _is_glob(segment):
+    if rest and not has_wildcards(segment):
         yield from _descend(directory.child(segment), rest, literal)
         return
     if "**" in segment:

@@ -64,16 +64,18 @@ def small_ones_together(
     share = 1 if workers == 1 else _GROUPS_PER_WORKER * workers
     most = min(_MAX_GROUP_FILES, max(1, len(items) // share))
     for are_small, run in itertools.groupby(items, lambda item: is_small(file_of(item))):
-        yield from _groups(run, file_of, most if are_small else 1)
+        yield from bounded_groups(run, file_of, most if are_small else 1, _MAX_GROUP_BYTES)
 
 
-def _groups(items: Iterable[T], file_of: Callable[[T], Entry], most: int) -> Iterator[list[T]]:
+def bounded_groups(
+    items: Iterable[T], file_of: Callable[[T], Entry], most: int, most_bytes: int
+) -> Iterator[list[T]]:
     group: list[T] = []
     nbytes = 0
     for item in items:
         group.append(item)
         nbytes += file_of(item).size or 0
-        if len(group) == most or nbytes >= _MAX_GROUP_BYTES:
+        if len(group) == most or nbytes >= most_bytes:
             yield group
             group, nbytes = [], 0
     if group:

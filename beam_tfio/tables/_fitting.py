@@ -14,13 +14,9 @@ def rows_that_fit(
     """In the order of their first lines. `rows` must have its line numbers."""
 
     def first_line(item: Rows | BadRow) -> int:
-        return (
-            item.line
-            if isinstance(item, BadRow)
-            else int(item.lines[0])
-            if item.lines is not None and len(item.lines)
-            else 0
-        )
+        if isinstance(item, BadRow):
+            return item.line
+        return int(item.lines[0]) if item.lines is not None and len(item.lines) else 0
 
     return heapq.merge(_halving(rows, convert), malformed, key=first_line)
 

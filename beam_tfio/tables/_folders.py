@@ -14,6 +14,7 @@ from beam_tfio.records._decoder import MAX_RECORD_BYTES
 from beam_tfio.storage._listing import Entry, stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._match import match
+from beam_tfio.storage._prefetch import bounded_groups, with_content
 from beam_tfio.storage._reading import read_all
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import BadRow, Rows
@@ -49,16 +50,7 @@ def labelled_files(root: Location) -> list[LabelledFile]:
 
 
 def in_groups(files: list[LabelledFile]) -> Iterator[list[LabelledFile]]:
-    group: list[LabelledFile] = []
-    nbytes = 0
-    for file in files:
-        group.append(file)
-        nbytes += file.entry.size or 0
-        if len(group) == _GROUP_FILES or nbytes >= _GROUP_BYTES:
-            yield group
-            group, nbytes = [], 0
-    if group:
-        yield group
+    return bounded_groups(files, lambda file: file.entry, _GROUP_FILES, _GROUP_BYTES)
 
 
 def read_group(files: list[LabelledFile]) -> ColumnBlock:
@@ -113,4 +105,4 @@ def _content(entry: Entry) -> bytes:
         raise DataError(
             f"{entry.location} is over the limit of 1 GiB for one value. Move it out of the input."
         )
-    return read_all(entry)
+    return read_all(with_content(entry))
