@@ -27,6 +27,10 @@ def count_with_tf_data(data, directory):
     (directory / "count").write_text(str(count))
 
 
+def count_with_read_records(data, directory):
+    (directory / "count").write_text(str(sum(1 for _ in beam_tfio.read_records(data))))
+
+
 def copy_with(library, data, directory, **options):
     with pipeline() as p:
         sink = library.WriteToTFRecord(f"{directory}/out", file_name_suffix=".gz", **options)
@@ -65,6 +69,7 @@ def read_large(setting):
         OURS: lambda out: count_with(beam_tfio, data, out),
         "Beam": lambda out: count_with(beam.io, data, out),
         "tf.data script": lambda out: count_with_tf_data(data, out),
+        "read_records, no pipeline": lambda out: count_with_read_records(data, out),
     }
     return Workload(
         f"{setting.rows(10_000):,} plain records of 100 kB, counted", contenders, the_count

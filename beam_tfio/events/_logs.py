@@ -10,7 +10,7 @@ from beam_tfio.events._rows import KIND_OF_ROW, HParams, Row
 from beam_tfio.events._run_reader import read_rows, read_scalars
 from beam_tfio.events._scalar_block import ScalarBlock
 from beam_tfio.events._selection import Names, Selection, check_restarts
-from beam_tfio.storage._prefetch import looking_ahead, with_content
+from beam_tfio.storage._prefetch import fetching_ahead, with_content
 
 _FILES_AHEAD_IN_A_RUN = 2
 
@@ -35,7 +35,7 @@ class Logs:
     reading: Reading
 
     def fetched_runs(self) -> Iterator[Run]:
-        return looking_ahead(_with_first_files, self.runs)
+        return fetching_ahead(_with_first_files, self.runs, lambda run: run.files[0])
 
     def rows(self, kinds: Names, tags: Names = None) -> Iterator[Row]:
         selection = Selection(kinds=kinds, tags=tags)

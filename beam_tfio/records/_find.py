@@ -15,7 +15,7 @@ from beam_tfio.storage._codecs import PLAIN
 from beam_tfio.storage._listing import Entry, stat
 from beam_tfio.storage._location import Location, StorageOptions, Url
 from beam_tfio.storage._match import Matches, match, no_match
-from beam_tfio.storage._prefetch import looking_ahead, with_content
+from beam_tfio.storage._prefetch import fetching_ahead, with_content
 from beam_tfio.storage._reading import read_all, read_chunks
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.storage._shard_file import Shard
@@ -39,9 +39,10 @@ class InputFile:
 
 
 def fetched_ahead(files: Sequence[InputFile]) -> Iterator[InputFile]:
-    return looking_ahead(
-        lambda file: dataclasses.replace(file, entry=with_content(file.entry)), files
-    )
+    def fetched(file: InputFile) -> InputFile:
+        return dataclasses.replace(file, entry=with_content(file.entry))
+
+    return fetching_ahead(fetched, files, lambda file: file.entry)
 
 
 def locations_of(patterns: Patterns, storage_options: StorageOptions) -> list[Location]:

@@ -37,8 +37,16 @@ def is_small(file: Entry) -> bool:
     return file.size is not None and file.size <= SMALL_FILE_BYTES
 
 
+def fetching_ahead(
+    call: Callable[[T], R], items: Sequence[T], file_of: Callable[[T], Entry]
+) -> Iterator[R]:
+    """`map`, for a call that fetches. On local disk, threads would cost more than they hide."""
+    is_local = all(file_of(item).location.is_local for item in items)
+    return map(call, items) if is_local else looking_ahead(call, items, _FILES_AHEAD)
+
+
 def looking_ahead(
-    call: Callable[[T], R], items: Iterable[T], ahead: int = _FILES_AHEAD
+    call: Callable[[T], R], items: Iterable[T], ahead: int
 ) -> Generator[R, None, None]:
     """`map`, with the next few calls already running."""
     rest = iter(items)

@@ -11,6 +11,8 @@ from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._shard_file import Shard, ShardFile
 from beam_tfio.storage._shard_names import ShardNames
 
+_WORTH_A_HANDOVER_BYTES = 128 << 10
+
 
 class OpenShard(Protocol):
     @property
@@ -142,7 +144,10 @@ class BackgroundWriter(RollingWriter):
 
     def write(self, block: Block) -> None:
         self._catch_up()
-        self._writing = self._thread.submit(super().write, block)
+        if block.nbytes < _WORTH_A_HANDOVER_BYTES:
+            super().write(block)
+        else:
+            self._writing = self._thread.submit(super().write, block)
 
     def close(self, *, even_if_empty: bool = False) -> list[Shard]:
         self._catch_up()

@@ -13,7 +13,7 @@ from beam_tfio.examples._columns import ColumnBlock, concat
 from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.records._block import Failure, SourceBlock
 from beam_tfio.records._find import InputFile
-from beam_tfio.storage._prefetch import looking_ahead
+from beam_tfio.storage._prefetch import fetching_ahead
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._folders import CONTENT, with_file_contents
@@ -129,8 +129,12 @@ class TypesKnown:
         return select(pa.schema(fields), self.columns)
 
 
+def _fetched_ahead(parts: list[TablePart]) -> Iterator[TablePart]:
+    return fetching_ahead(TablePart.fetched, parts, lambda part: part.file.input.entry)
+
+
 def survey_all(parts: list[TablePart], *, tolerant: bool) -> Seen:
-    return merge_all(looking_ahead(lambda part: part.fetched().survey(tolerant=tolerant), parts))
+    return merge_all(part.survey(tolerant=tolerant) for part in _fetched_ahead(parts))
 
 
 def merge_all(surveys: Iterable[Seen]) -> Seen:
@@ -175,7 +179,7 @@ def read_parts(
     """As `read_part`. The blocks of small files are joined, since each block has a fixed cost."""
     held: list[ColumnBlock] = []
     rows = nbytes = 0
-    for part in looking_ahead(TablePart.fetched, parts):
+    for part in _fetched_ahead(parts):
         for item in read_part(part, schema, with_source=with_source, path_column=path_column):
             if not isinstance(item, ColumnBlock):
                 yield item

@@ -15,7 +15,14 @@ import apache_beam as beam
 import pytest
 
 import beam_tfio as tfio
+from beam_tfio.records._framing import frame
+from beam_tfio.records._writer import RecordFormat
+from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._commit import commit
+from beam_tfio.storage._location import Location
+from beam_tfio.storage._shard_names import ShardNames
+from beam_tfio.storage._shard_writer import BackgroundWriter, ShardLimits
+from beam_tfio.storage._writing import NewFile
 from tests.support.faulty import Hook
 from tests.support.oracles import DECOMPRESS, numbered, unframed
 from tests.support.running import collect, pipeline
@@ -172,3 +179,17 @@ def test_a_full_disk_says_so_and_leaves_the_earlier_output(faulty, tmp_path):
     with pytest.raises(tfio.StorageError, match="Free some space"):
         write_set(faulty.url("data"), [[b"new"]], "gzip")
     check_is_exactly(tmp_path, OLD)
+
+
+def test_a_fault_in_a_background_write_is_raised_and_leaves_no_file(tmp_path, monkeypatch):
+    def refuse(self, data):
+        raise tfio.StorageError("refused")
+
+    monkeypatch.setattr(NewFile, "write", refuse)
+    writer = BackgroundWriter(
+        ShardNames(Location(tmp_path / "out")), RecordFormat(Compression()), ShardLimits()
+    )
+    writer.write(frame([bytes(1 << 20)]))
+    with pytest.raises(tfio.StorageError, match="refused"):
+        writer.close()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]

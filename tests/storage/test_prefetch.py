@@ -81,5 +81,5 @@ def test_calls_overlap_but_never_run_far_ahead():
             together.wait()
         return item
 
-    for index, item in enumerate(looking_ahead(call, range(100))):
+    for index, item in enumerate(looking_ahead(call, range(100), 10)):
         assert index == item > len(started) - 13
