@@ -155,7 +155,6 @@ def survey(setting):
         "1x",
         f"{GROWTH}x",
         "time growth",
-        "less start-up",
         "memory growth",
         "small files",
     )
@@ -165,7 +164,6 @@ def survey(setting):
         cells = [
             f"{cost.seconds:.1f} s {cost.mebibytes:4.0f} MiB" for cost in (tiny, once, grown, small)
         ]
-        net = (grown.seconds - tiny.seconds) / (once.seconds - tiny.seconds)
-        ratios = (grown.seconds / once.seconds, net, grown.mebibytes / once.mebibytes)
+        ratios = (grown.seconds / once.seconds, grown.mebibytes / once.mebibytes)
         cells[3:3] = [f"{ratio:.2f}x" for ratio in ratios]
         print(f"  {name:<14}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
