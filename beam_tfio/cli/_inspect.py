@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from beam_tfio._errors import OptionError
-from beam_tfio.cli._events_inspect import inspect_events
+from beam_tfio.cli._inspect_events import inspect_events
 from beam_tfio.cli._inspect_records import inspect_records
 from beam_tfio.cli._reading import patterns, read_options
 from beam_tfio.cli._tables import inspect_table

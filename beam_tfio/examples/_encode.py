@@ -39,9 +39,7 @@ def encode_examples(features: Mapping[str, pa.Array], length: int) -> pa.Array:
 
 
 def _entry(name: str, value: Pieces, column: pa.Array) -> Pieces:
-    key = name.encode()
-    key_field = encode_varints(np.array([len(key)]), _FIELD_1)[0].tobytes() + key
-    return value.as_field(_FIELD_2).after(key_field).as_field(_FIELD_1).without(nulls_of(column))
+    return value.as_map_entry(name, _FIELD_1).without(nulls_of(column))
 
 
 def _feature(column: pa.Array) -> Pieces:

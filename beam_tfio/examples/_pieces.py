@@ -32,6 +32,10 @@ class Pieces:
         headers = Pieces.of(*encode_varints(self.sizes, tag))
         return Pieces(headers.parts + self.parts, headers.sizes + self.sizes)
 
+    def as_map_entry(self, key: str, tag: bytes) -> "Pieces":
+        """A map's entry is a message of the key, as field 1, and the value, as field 2."""
+        return self.as_field(b"\x12").after(constant_field(b"\x0a", key.encode())).as_field(tag)
+
     def after(self, constant: bytes) -> "Pieces":
         if isinstance(self.parts[0], bytes):
             return Pieces([constant + self.parts[0], *self.parts[1:]], self.sizes + len(constant))
@@ -50,6 +54,10 @@ class Pieces:
         """Runs of `counts` rows, each run becoming one row."""
         data, bounds = binary_parts(self.join())
         return Pieces.of(data, bounds[bounds_of(counts)])
+
+
+def constant_field(tag: bytes, content: bytes) -> bytes:
+    return encode_varints(np.array([len(content)]), tag)[0].tobytes() + content
 
 
 def concatenated(messages: list[Pieces], length: int) -> Pieces:

@@ -75,7 +75,9 @@ def check_predict(job: PredictJob, plan: Plan) -> Preview:
 def run_predict(job: PredictJob, execution: Execution) -> Outcome:
     log = job.metrics_log
     with Job(execution, log.hear if log else None) as running:
-        rows, checks = _predictions(job, running, _transform(job, running))
+        predict = _transform(job, running)
+        _prepare(job, running.pipeline, predict._fn._plan)
+        rows, checks = _predictions(job, running, predict)
         running.show_progress_of(rows)
         if job.output.format == RECORDS and not job.model_options.get("prediction_logs"):
             rows = with_note(rows, SchemaNote()) | "Encode" >> EncodeExamples(flatten=True)
@@ -96,7 +98,13 @@ def _transform(job: PredictJob, running: Job) -> Predict:
     if is_embedded(pipeline) and parallelism(pipeline) > 1 and not options.get("threads"):
         options["threads"] = max(1, cores() // parallelism(pipeline))
     predict = Predict(job.model, **options)
-    plan = predict._fn._plan
+    if job.metrics_log and running.channel:
+        predict._fn._on_latency = functools.partial(running.channel.send, "latency")
+    return predict
+
+
+def _prepare(job: PredictJob, pipeline: Any, plan: Plan) -> None:
+    """Gives the workers what they need, and refuses a job that would fail on them."""
     # A Keras model has been loaded by now, with Keras 2 if it needs that.
     needs_keras_2 = (
         plan.model.kind in (Kind.KERAS_FILE, Kind.KERAS_JSON) and "tf_keras" in sys.modules
@@ -108,9 +116,6 @@ def _transform(job: PredictJob, running: Job) -> Predict:
     check_predict(job, plan)
     if is_on_this_machine(pipeline):
         require_tensorflow()
-    if job.metrics_log and running.channel:
-        predict._fn._on_latency = functools.partial(running.channel.send, "latency")
-    return predict
 
 
 def _predictions(job: PredictJob, running: Job, predict: Predict) -> tuple[Any, tuple[Any, ...]]:

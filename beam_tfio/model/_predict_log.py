@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from beam_tfio._protos import tensor_pb2
 from beam_tfio._protos.prediction_log_pb2 import ModelSpec
 from beam_tfio.examples._arrays import binary_parts
-from beam_tfio.examples._pieces import Pieces, concatenated
+from beam_tfio.examples._pieces import Pieces, concatenated, constant_field
 from beam_tfio.examples._wire import encode_varints
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -28,7 +28,7 @@ _SINGLE_VARINTS = {"int32": 7, "int64": 10, "bool": 11}
 
 def encode_predict_logs(signature: str, inputs: Arrays, outputs: Arrays, rows: int) -> list[bytes]:
     spec = ModelSpec(signature_name=signature).SerializeToString()
-    request = _tensor_map(inputs, 2, rows).after(_constant_field(1, spec))
+    request = _tensor_map(inputs, 2, rows).after(constant_field(_tag(1), spec))
     halves = [request.as_field(_tag(1)), _tensor_map(outputs, 1, rows).as_field(_tag(2))]
     logs: list[bytes] = concatenated(halves, rows).as_field(_tag(6)).join().to_pylist()
     return logs
@@ -39,18 +39,8 @@ def _tag(number: int) -> bytes:
     return bytes([number << 3 | 2])
 
 
-def _constant_field(number: int, content: bytes) -> bytes:
-    return encode_varints(np.array([len(content)]), _tag(number))[0].tobytes() + content
-
-
 def _tensor_map(arrays: Arrays, number: int, rows: int) -> Pieces:
-    entries = [
-        _tensors(values)
-        .as_field(_tag(2))
-        .after(_constant_field(1, name.encode()))
-        .as_field(_tag(number))
-        for name, values in arrays.items()
-    ]
+    entries = [_tensors(values).as_map_entry(name, _tag(number)) for name, values in arrays.items()]
     return concatenated(entries, rows)
 
 

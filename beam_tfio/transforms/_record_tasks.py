@@ -29,9 +29,22 @@ _LOG = logging.getLogger("beam_tfio")
 @dataclass(frozen=True)
 class _OneFile:
     file: InputFile
-    span_bytes: int
-    span: Span | None = None
-    """The part to read, if the file has been cut already."""
+    span: Span
+    span_bytes: int | None
+    """The size to cut it to. None if it has been cut already."""
+
+    def cut(self, options: ReadOptions) -> list["_OneFile"]:
+        if self.span_bytes is None:
+            return [self]
+        spans = split(self.file, self.span_bytes, options)
+        return [_OneFile(self.file, span, None) for span in spans]
+
+    def bytes_in(self, span: Span) -> int:
+        return span.size
+
+    def blocks(self, read: Read, span: Span, claim: Claim) -> Iterator[Block]:
+        yield from read(self.file, span, claim)
+        claim(Boundary(0, whole_span(self.file).stop))
 
 
 @dataclass(frozen=True)
@@ -40,12 +53,25 @@ class _SmallFiles:
 
     files: list[InputFile]
 
+    @property
+    def span(self) -> Span:
+        return Span(0, len(self.files))
 
-def cut_task(task: Any, options: ReadOptions) -> list[Any]:
-    if isinstance(task, _SmallFiles):
-        return [task]
-    spans = split(task.file, task.span_bytes, options)
-    return [_OneFile(task.file, task.span_bytes, span) for span in spans]
+    def cut(self, options: ReadOptions) -> list["_SmallFiles"]:
+        return [self]
+
+    def bytes_in(self, span: Span) -> int:
+        return sum(whole_span(file).size for file in self.files[span.start : span.stop])
+
+    def blocks(self, read: Read, span: Span, claim: Claim) -> Iterator[Block]:
+        for index, file in enumerate(fetched_ahead(self.files[span.start : span.stop]), span.start):
+            if claim(Boundary(0, index)) <= index:
+                return
+            yield from read(file, None, None)
+
+
+def cut_task(task: Any, options: ReadOptions) -> Any:
+    return task.cut(options)
 
 
 def _tasks(files: list[InputFile], span_bytes: int, workers: int) -> Iterator[Any]:
@@ -53,7 +79,8 @@ def _tasks(files: list[InputFile], span_bytes: int, workers: int) -> Iterator[An
     for file in files:
         report_source(file.entry.location)
     for group in small_ones_together(files, lambda file: file.entry, workers):
-        yield _OneFile(group[0], span_bytes) if len(group) == 1 else _SmallFiles(group)
+        file = group[0]
+        yield _SmallFiles(group) if len(group) > 1 else _OneFile(file, whole_span(file), span_bytes)
 
 
 class MatchInputs(beam.DoFn):
@@ -94,48 +121,28 @@ class ReadWhole(beam.DoFn):
         self._read = read
 
     def process(self, task: Any) -> Iterator[Any]:
-        if isinstance(task, _SmallFiles):
-            for file in fetched_ahead(task.files):
-                yield from self._read(file, None, None)
-        else:
-            yield from self._read(task.file, task.span, None)
+        yield from task.blocks(self._read, task.span, lambda _: task.span.stop)
 
 
 class ReadSpans(beam.DoFn, RestrictionProvider):
     def __init__(self, read: Read, options: ReadOptions) -> None:
         self._read, self._options = read, options
 
-    def initial_restriction(self, element: Any) -> Span:
-        if isinstance(element, _SmallFiles):
-            return Span(0, len(element.files))
-        return element.span or whole_span(element.file)
+    def initial_restriction(self, element: Any) -> Any:
+        return element.span
 
     def split(self, element: Any, restriction: Span) -> list[Span]:
-        if isinstance(element, _SmallFiles) or element.span:
-            return [restriction]
-        return split(element.file, element.span_bytes, self._options)
+        return [part.span for part in element.cut(self._options)]
 
     def create_tracker(self, restriction: Span) -> SpanTracker:
         return SpanTracker(restriction)
 
-    def restriction_size(self, element: Any, restriction: Span) -> int:
-        if isinstance(element, _SmallFiles):
-            files = element.files[restriction.start : restriction.stop]
-            return sum(whole_span(file).size for file in files)
-        return restriction.size
+    def restriction_size(self, element: Any, restriction: Span) -> Any:
+        return element.bytes_in(restriction)
 
     def process(self, task: Any, tracker: Any = beam.DoFn.RestrictionParam()) -> Iterator[Any]:
         def claim(boundary: Boundary) -> int:
             tracker.try_claim(boundary)
             return int(tracker.current_restriction().stop)
 
-        span = tracker.current_restriction()
-        if isinstance(task, _SmallFiles):
-            files = fetched_ahead(task.files[span.start : span.stop])
-            for index, file in enumerate(files, span.start):
-                if not tracker.try_claim(Boundary(0, index)):
-                    break
-                yield from self._read(file, None, None)
-        else:
-            yield from self._read(task.file, span, claim)
-            claim(Boundary(0, whole_span(task.file).stop))
+        yield from task.blocks(self._read, tracker.current_restriction(), claim)
