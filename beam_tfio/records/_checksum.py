@@ -13,7 +13,7 @@ from beam_tfio._blocks import Indices
 Checksums = NDArray[np.uint32]
 
 ALL_ONES = 0xFFFFFFFF
-_MASK_DELTA = np.uint32(0xA282EAD8)
+_MASK_DELTA = 0xA282EAD8
 _POLYNOMIAL = 0x82F63B78
 
 
@@ -40,17 +40,17 @@ crc32c = _load_crc32c()
 
 
 def mask(crcs: Checksums) -> Checksums:
-    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + _MASK_DELTA
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(_MASK_DELTA)
 
 
 def unmask(masked: Checksums) -> Checksums:
-    rotated = masked - _MASK_DELTA
+    rotated = masked - np.uint32(_MASK_DELTA)
     return (rotated >> np.uint32(17) | rotated << np.uint32(15)).astype(np.uint32, copy=False)
 
 
 def masked_crc(data: bytes | NDArray[np.uint8]) -> int:
     crc = crc32c(data)
-    return ((crc >> 15 | crc << 17) + int(_MASK_DELTA)) & ALL_ONES
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & ALL_ONES
 
 
 def length_checksums(lengths: Indices) -> Checksums:

@@ -7,7 +7,7 @@ from typing import Any
 from beam_tfio._errors import OptionError
 
 try:
-    from isal import isal_zlib
+    from isal import igzip_lib, isal_zlib
 
     fast_zlib: Any = isal_zlib
 except ImportError:
@@ -140,3 +140,13 @@ def _codec_named(spelling: Any) -> str:
 def _check_range(name: str, value: int, low: int, high: int) -> None:
     if not isinstance(value, int) or not low <= value <= high:
         raise OptionError(f"{name} must be from {low} to {high}, got {value!r}.")
+
+
+def new_inflater(codec: str | None) -> Any:
+    """For `gzip` or `zlib`; or with None, for deflate data that has no header."""
+    if fast_zlib is zlib:
+        return zlib.decompressobj({"gzip": 31, "zlib": 15, None: -15}[codec])
+    # ISA-L's `decompressobj` takes the GIL each time its buffer grows, and so never runs beside
+    # Python code. This class makes its whole buffer first.
+    flags = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
+    return igzip_lib.IgzipDecompressor(flags[codec] if codec else igzip_lib.DECOMP_DEFLATE)

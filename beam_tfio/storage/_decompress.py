@@ -10,7 +10,7 @@ from typing import Any
 import zstandard
 
 from beam_tfio._blocks import BLOCK_BYTES
-from beam_tfio.storage._codecs import AUTO, PLAIN, fast_zlib, recognise
+from beam_tfio.storage._codecs import AUTO, PLAIN, fast_zlib, new_inflater, recognise
 from beam_tfio.storage._reading import in_blocks
 
 # zstandard cannot cap its output, so its input is capped: 1 KiB expands to 32 MiB at most.
@@ -69,7 +69,7 @@ def decompress_segment(chunks: Iterable[bytes], codec: str, *, first: bool) -> I
     if codec == PLAIN:
         yield from chunks
         return
-    decoder = _new_decoder(codec) if first else fast_zlib.decompressobj(-zlib.MAX_WBITS)
+    decoder = new_inflater(codec if first else None)
     for data in _steps(chunks, _STEP):
         if not decoder.eof:
             yield from _drain(decoder, data, codec)
@@ -89,7 +89,7 @@ def _new_decoder(codec: str) -> Any:
         return bz2.BZ2Decompressor()
     if codec == "xz":
         return lzma.LZMADecompressor(memlimit=1 << 31)
-    return fast_zlib.decompressobj(zlib.MAX_WBITS + (16 if codec == "gzip" else 0))
+    return new_inflater(codec)
 
 
 def _drain(decoder: Any, data: bytes | memoryview, codec: str) -> Iterator[bytes]:
