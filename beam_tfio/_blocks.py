@@ -186,6 +186,11 @@ def _count_within(bounds: Indices, max_bytes: int) -> int:
     return int(np.searchsorted(bounds[1:], bounds[0] + max_bytes, side="right"))
 
 
+def at_each_byte(data: Any, dtype: str) -> NDArray[Any]:
+    """A view whose element i is the value that starts at byte i."""
+    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
+
+
 def bounds_of(lengths: NDArray[Any]) -> Indices:
     """The running totals of `lengths`, from 0."""
     bounds = np.zeros(len(lengths) + 1, np.int64)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from unittest import mock
 
 if __name__ == "__main__":
     import atheris
@@ -13,6 +14,7 @@ else:
 
 with instrumented:
     from beam_tfio._errors import ManifestError, NewerFormatError
+    from beam_tfio.records import _framing
     from beam_tfio.records._block import Origin, RecordBlock
     from beam_tfio.records._decoder import Decoder
     from beam_tfio.records._manifest import Manifest
@@ -70,6 +72,9 @@ def check_framing(data):
     assert found == _decode(stream, 1 + (data[0] if data else 0)), (
         "the read size changed the result"
     )
+    # These inputs are far too short for the search that finds many headers at once.
+    with mock.patch.multiple(_framing, _LEAST_SEARCHED_BYTES=32, _FEW_RECORDS=2):
+        assert found == _decode(stream, len(stream) + 1), "searching and walking disagree"
     position = 0
     for offset, item in found:
         assert offset == position, "bytes were passed over in silence"

@@ -6,13 +6,13 @@ only propose where the value lies; protobuf confirms it, once for each template.
 """
 
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from beam_tfio._blocks import Indices
+from beam_tfio._blocks import Indices, at_each_byte
 from beam_tfio._protos.event_pb2 import Event, SummaryValue
 from beam_tfio.events._values import scalar_in
 from beam_tfio.examples._arrays import cut_out
@@ -73,14 +73,14 @@ def scan(block: RecordBlock) -> Scan | None:
         return None
 
     with np.errstate(invalid="ignore"):  # A signalling NaN.
-        values = _words(data, "<f4")[value_at].astype(np.float64)
-    _words(data, "<u4")[value_at] = 0
+        values = at_each_byte(data, "<f4")[value_at].astype(np.float64)
+    at_each_byte(data, "<u4")[value_at] = 0
     encoded = cut_out(data, tails, ends).dictionary_encode()
     codes = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(indices)).astype(np.int64)
     offsets = np.empty(len(encoded.dictionary), np.int64)
     offsets[codes] = value_at - tails
     templates = list(map(Template, encoded.dictionary.to_pylist(), offsets.tolist()))
-    return Scan(indices, codes, templates, steps, _words(data, "<f8")[starts + 1], values)
+    return Scan(indices, codes, templates, steps, at_each_byte(data, "<f8")[starts + 1], values)
 
 
 def confirm(template: Template) -> SummaryValue | None:
@@ -107,11 +107,6 @@ def confirm(template: Template) -> SummaryValue | None:
 def _float32_in(value: SummaryValue) -> float | None:
     # No other type of tensor turns the probe's bytes into the probe's number.
     return value.simple_value if value.HasField("simple_value") else scalar_in(value.tensor)
-
-
-def _words(data: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
-    """A view whose element i is the word that starts at byte i."""
-    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
 
 
 def _past_length(data: NDArray[np.uint8], positions: Indices) -> Indices:

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from beam_tfio._blocks import Indices, PackedBlock, bounds_of
+from beam_tfio._blocks import Indices, PackedBlock, at_each_byte, bounds_of
 from beam_tfio.records._block import RecordBlock
 
 Bytes = NDArray[np.uint8]
+
+_NARROW_BYTES = 64
 
 
 def is_list(data_type: pa.DataType) -> bool:
@@ -45,6 +47,10 @@ def cut_out(data: Any, starts: Indices, ends: Indices) -> pa.Array:
     """Copies spans, which must be in order and not overlap, into a binary array."""
     if not len(starts):
         return pa.array([], pa.large_binary())
+    width = int(ends[0] - starts[0])
+    if 0 < width <= _NARROW_BYTES and (ends - starts == width).all():
+        content = at_each_byte(data, f"V{width}")[starts].view(np.uint8)
+        return binary_array(content, np.arange(0, len(content) + 1, width))
     edges = np.empty(2 * len(starts), np.int64)
     edges[0::2], edges[1::2] = starts, ends
     return binary_array(data, edges).take(np.arange(0, len(edges), 2))

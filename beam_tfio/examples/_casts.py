@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from beam_tfio._errors import DataError
 
+EXACT_IN_FLOAT64 = 1 << 53
+
 
 def cast_numbers(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Raises DataError with a phrase that fits after "field 'x'"."""

@@ -2,19 +2,28 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from beam_tfio._blocks import Block, Indices, KeyedBlock, ListBlock, estimate_size
+from beam_tfio._blocks import (
+    BLOCK_BYTES,
+    BLOCK_ROWS,
+    Block,
+    Indices,
+    KeyedBlock,
+    ListBlock,
+    estimate_size,
+)
 from beam_tfio._errors import DataError
 from beam_tfio.examples._arrays import list_array
 from beam_tfio.records._block import Source, SourceBlock
 
 Column: TypeAlias = Any
 """A numpy array whose first axis is the row, an Arrow array, or a list of Python values."""
+T = TypeVar("T")
 
 KEY = "key"
 SOURCE_FILE = "source_file"
@@ -89,12 +98,31 @@ def concat_columns(columns: Sequence[Column]) -> Column:
 
 
 def concat(blocks: Sequence[ColumnBlock]) -> ColumnBlock:
+    if len(blocks) == 1:
+        return blocks[0]
     names = dict.fromkeys(name for block in blocks for name in block.columns)
     columns = {
         name: concat_columns([block.columns.get(name, [None] * len(block)) for block in blocks])
         for name in names
     }
     return ColumnBlock(columns, sum(map(len, blocks)))
+
+
+def small_blocks_joined(items: Iterable[T]) -> Iterator[T | ColumnBlock]:
+    """Each block has a fixed cost. An item that is no ColumnBlock is passed on at once."""
+    held: list[ColumnBlock] = []
+    rows = nbytes = 0
+    for item in items:
+        if not isinstance(item, ColumnBlock):
+            yield item
+            continue
+        held.append(item)
+        rows, nbytes = rows + len(item), nbytes + item.nbytes
+        if 2 * rows >= BLOCK_ROWS or 2 * nbytes >= BLOCK_BYTES:
+            yield concat(held)
+            held, rows, nbytes = [], 0, 0
+    if held:
+        yield concat(held)
 
 
 def to_arrow(column: Column, name: str) -> pa.Array:
@@ -188,6 +216,10 @@ def _merged(leading: dict[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
                 "Rename that field, or drop the key."
             )
     return {**leading, **row}
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _plain(value: Any) -> Any:

@@ -21,8 +21,12 @@ from beam_tfio.examples._arrays import (
     list_parts,
 )
 from beam_tfio.examples._columns import Column, to_python
+from beam_tfio.examples._feature_spans import count_features, feature_spans
 from beam_tfio.examples._messages import FeatureValue, features_of, parse, parse_or_raise
 from beam_tfio.examples._wire import (
+    FIELD_1,
+    FIELD_2,
+    FIELD_3,
     IrregularError,
     decode_varints,
     read_fields,
@@ -32,7 +36,6 @@ from beam_tfio.examples._wire import (
     value_type,
 )
 
-_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
 # Below this, numpy's cost for each call outweighs protobuf's cost for each record.
 _MIN_VECTOR_ROWS = 16
 
@@ -72,12 +75,12 @@ def looks_like_example(payloads: pa.Array) -> NDArray[np.bool_]:
     if not len(data):
         return np.zeros(len(payloads), np.bool_)
     fields = read_fields(data, bounds[:-1])
-    maybe: NDArray[np.bool_] = np.isin(fields.tags, [_FIELD_1, _FIELD_2]) & (
+    maybe: NDArray[np.bool_] = np.isin(fields.tags, [FIELD_1, FIELD_2]) & (
         fields.ends <= bounds[1:]
     )
     if maybe.all():
         try:
-            return _entries(data, bounds)[0] > 0
+            return count_features(data, bounds) > 0
         except IrregularError:
             pass
     for index in np.flatnonzero(maybe).tolist():
@@ -94,7 +97,7 @@ def more_than_features(payloads: pa.Array) -> Indices:
     if not len(data):
         return np.zeros(0, np.int64)
     fields = read_fields(data, bounds[:-1])
-    usual = (fields.tags == _FIELD_1) & (fields.ends == bounds[1:])
+    usual = (fields.tags == FIELD_1) & (fields.ends == bounds[1:])
     return np.flatnonzero(~usual & (np.diff(bounds) > 0))
 
 
@@ -102,51 +105,27 @@ def decode_as_arrays(payloads: pa.Array, names: Collection[str] | None) -> dict[
     data, bounds = binary_parts(payloads)
     if not len(data):
         return {}
-    counts, key_starts, key_ends, value_starts, value_ends = _entries(data, bounds)
-    rows = np.repeat(np.arange(len(counts)), counts)
-    keys = cut_out(data, key_starts, key_ends).dictionary_encode()
-    key_numbers = keys.indices.to_numpy()
-    try:
-        found = {key.decode(): number for number, key in enumerate(keys.dictionary.to_pylist())}
-    except UnicodeDecodeError:
-        raise IrregularError from None
-    columns = {}
-    for name in sorted(found):
-        if names is None or name in names:
-            mine = np.flatnonzero(key_numbers == found[name])
-            columns[name] = _column(
-                data, value_starts[mine], value_ends[mine], rows[mine], len(counts)
-            )
-    return columns
-
-
-def _entries(data: Bytes, bounds: Indices) -> tuple[Indices, Indices, Indices, Indices, Indices]:
-    """How many features each Example has, and the spans of every key and every Feature."""
-    features = read_only_field(data, bounds[:-1], bounds[1:])
-    require((features.tags == _FIELD_1) | (features.tags == 0))
-    counts, starts, ends = read_repeated(data, features.starts, features.ends, _FIELD_1)
-    keys = read_fields(data, starts)
-    values = read_fields(data, keys.ends)
-    require((keys.tags == _FIELD_1) & (values.tags == _FIELD_2) & (values.ends == ends))
-    return counts, keys.starts, keys.ends, values.starts, values.ends
+    found = feature_spans(data, bounds, names)
+    return {name: _column(data, *found[name], len(payloads)) for name in sorted(found)}
 
 
 def _column(data: Bytes, starts: Indices, ends: Indices, rows: Indices, length: int) -> Column:
-    require(rows[1:] > rows[:-1])  # A key that is repeated in one record.
     lists = read_only_field(data, starts, ends)
     has_kind = lists.tags != 0
     if not has_kind.any():
         return pa.nulls(length)
-    tags, starts, ends, rows = (array[has_kind] for array in (*lists, rows))
-    require((tags == tags[0]) & (tags[0] in (_FIELD_1, _FIELD_2, _FIELD_3)))
-    if tags[0] == _FIELD_1:
-        counts, item_starts, item_ends = read_repeated(data, starts, ends, _FIELD_1)
+    tags, starts, ends = lists
+    if not has_kind.all():
+        tags, starts, ends, rows = (array[has_kind] for array in (*lists, rows))
+    require((tags == tags[0]) & (tags[0] in (FIELD_1, FIELD_2, FIELD_3)))
+    if tags[0] == FIELD_1:
+        counts, item_starts, item_ends = read_repeated(data, starts, ends, FIELD_1)
         values = cut_out(data, item_starts, item_ends)
     else:
         runs = read_only_field(data, starts, ends)
-        require((runs.tags == _FIELD_1) | (runs.tags == 0))
+        require((runs.tags == FIELD_1) | (runs.tags == 0))
         content, bounds = binary_parts(cut_out(data, runs.starts, runs.ends))
-        if tags[0] == _FIELD_2:
+        if tags[0] == FIELD_2:
             require(bounds % 4 == 0)
             counts, values = np.diff(bounds) // 4, pa.array(content.view("<f4"))
         else:

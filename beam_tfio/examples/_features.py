@@ -3,6 +3,7 @@
 docs/tables.md has the mapping as a table.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,7 +14,7 @@ from beam_tfio._blocks import bounds_of
 from beam_tfio._errors import DataError
 from beam_tfio.examples._arrays import is_bytes, is_list, is_text, list_array, list_parts, nulls_of
 from beam_tfio.examples._casts import cast_numbers
-from beam_tfio.examples._columns import Column, to_arrow
+from beam_tfio.examples._columns import Column, is_sequence, to_arrow
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64
 from beam_tfio.examples._schema import is_exact, spell_type
 from beam_tfio.examples._wire import value_type
@@ -76,7 +77,7 @@ def to_features(
 def as_kind(column: Column, name: str, kind: str, *, sequence: bool) -> pa.Array:
     """A column as the kind of feature that a model parses it as."""
     if isinstance(column, list):
-        column = [v if v is None or _is_sequence(v) else [v] for v in column]
+        column = [v if v is None or is_sequence(v) else [v] for v in column]
     array = to_arrow(column, name)
     if not sequence:
         array = _flattened(array)
@@ -110,10 +111,6 @@ def from_features(
             "Add them to the schema, or choose the columns to read."
         )
     return {field.name: _restored(field, features, length) for field in schema}
-
-
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _leaves(field: pa.Field) -> Iterator[pa.Field]:
@@ -222,18 +219,17 @@ def _restored(field: pa.Field, features: Mapping[str, Column], length: int) -> p
     if array.null_count == length:
         return pa.nulls(length, field.type)
     depth, scalar = list_depth(field.type)
+    restore = functools.partial(_restored_values, scalar=scalar, exact=is_exact(field))
     try:
-        array = _map_values(
-            field.name, array, lambda values: _restored_values(values, scalar, is_exact(field))
-        )
         if depth == 0 and list_depth(array.type)[0] == 1:
             lengths, values = list_parts(array)
+            values = _map_values(field.name, values, restore)
             if lengths.max() > 1:
                 raise DataError(f"holds a list of {lengths.max()} values")
             if len(values) == length:
                 return values
             return values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
-        return array.cast(field.type)
+        return _map_values(field.name, array, restore).cast(field.type)
     except (DataError, pa.ArrowException) as error:
         raise DataError(
             f"Feature {field.name!r} does not fit its type in the schema, "

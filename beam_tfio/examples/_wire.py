@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from beam_tfio._blocks import Indices, bounds_of
 from beam_tfio.examples._arrays import Bytes
 
+FIELD_1, FIELD_2, FIELD_3 = 0x0A, 0x12, 0x1A
+"""The tags of length-delimited fields."""
 _MAX_VARINT_BYTES = 10
 _MAX_ROUNDS = 8192
 
@@ -26,7 +28,7 @@ class Fields(NamedTuple):
 
 
 def require(condition: NDArray[np.bool_] | np.bool_ | bool) -> None:
-    if not np.all(condition):
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise IrregularError
 
 
@@ -35,6 +37,9 @@ def read_fields(data: Bytes, positions: Indices) -> Fields:
     first = data.take(positions + 1, mode="clip")
     lengths = first.astype(np.int64)
     starts = positions + 2
+    tags = data.take(positions, mode="clip")
+    if first.max(initial=0) <= 0x7F:
+        return Fields(tags, starts, starts + lengths)
     longer = np.flatnonzero(first > 0x7F)
     lengths[longer] -= 0x80
     for shift in (7, 14, 21, 28):
@@ -45,7 +50,7 @@ def read_fields(data: Bytes, positions: Indices) -> Fields:
         starts[longer] += 1
         longer = longer[byte > 0x7F]
     lengths[longer] = 1 << 40
-    return Fields(data.take(positions, mode="clip"), starts, starts + lengths)
+    return Fields(tags, starts, starts + lengths)
 
 
 def read_only_field(data: Bytes, starts: Indices, ends: Indices) -> Fields:
@@ -65,6 +70,9 @@ def read_repeated(
 
     Each round steps over one item in every message that still has one.
     """
+    only = read_fields(data, starts)
+    if ((only.ends == ends) & (only.tags == tag)).all():
+        return np.ones(len(starts), np.int64), only.starts, only.ends
     owners = np.flatnonzero(starts < ends)
     positions, limits = starts[owners], ends[owners]
     rounds: list[tuple[Indices, Fields]] = []

@@ -116,7 +116,7 @@ def instances_of(blocks: list[Block]) -> Instances:
         return Records(payloads[0] if len(payloads) == 1 else pa.concat_arrays(payloads))
     columns = [block for block in blocks if isinstance(block, ColumnBlock)]
     if len(columns) == len(blocks) and len({tuple(block.columns) for block in columns}) == 1:
-        return Rows(columns[0] if len(columns) == 1 else concat(columns))
+        return Rows(concat(columns))
     return Mixed([element for block in blocks for element in block])
 
 

@@ -16,11 +16,9 @@ from numpy.typing import NDArray
 from beam_tfio._blocks import Indices, bounds_of
 from beam_tfio._errors import DataError
 from beam_tfio.examples._arrays import is_bytes, is_list, is_text, list_parts
-from beam_tfio.examples._casts import cast_numbers
-from beam_tfio.examples._columns import Column, to_python
+from beam_tfio.examples._casts import EXACT_IN_FLOAT64, cast_numbers
+from beam_tfio.examples._columns import Column, is_sequence, to_python
 from beam_tfio.model._signature import STRING, Shape, TensorSpec, shape_text
-
-_EXACT_IN_FLOAT64 = 1 << 53
 
 
 class Regroup(Exception):
@@ -106,13 +104,9 @@ def _peeled(column: Column) -> tuple[Indices, Column]:
         if is_list(column.type):
             return list_parts(column)
         return column.is_valid().to_numpy(zero_copy_only=False).astype(np.int64), column.drop_null()
-    lists = [[] if row is None else row if _is_sequence(row) else [row] for row in column]
+    lists = [[] if row is None else row if is_sequence(row) else [row] for row in column]
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     return lengths, list(itertools.chain.from_iterable(lists))
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _stacked(column: Column, spec: TensorSpec) -> NDArray[Any]:
@@ -125,7 +119,7 @@ def _stacked(column: Column, spec: TensorSpec) -> NDArray[Any]:
         stacked = np.array(rows, object if spec.dtype == STRING else None)
     except ValueError:
         stacked = None
-    if stacked is None or (stacked.dtype == object and any(map(_is_sequence, stacked.flat))):
+    if stacked is None or (stacked.dtype == object and any(map(is_sequence, stacked.flat))):
         if len(rows) == 1:
             raise DataError("holds lists of different lengths")
         shapes = list(map(_outline, rows))
@@ -134,7 +128,7 @@ def _stacked(column: Column, spec: TensorSpec) -> NDArray[Any]:
         isinstance(value, decimal.Decimal) for value in stacked.flat
     ):
         return stacked if spec.dtype == STRING else stacked.astype(np.float64)
-    is_rounded = stacked.dtype.kind == "f" and (np.abs(stacked) >= _EXACT_IN_FLOAT64).any()
+    is_rounded = stacked.dtype.kind == "f" and (np.abs(stacked) >= EXACT_IN_FLOAT64).any()
     if is_rounded and spec.numpy_dtype.kind in "iu":
         # numpy makes floats of a mix of integers and floats, or of signed and huge integers.
         if len(rows) > 1:
@@ -146,7 +140,7 @@ def _stacked(column: Column, spec: TensorSpec) -> NDArray[Any]:
 
 def _outline(row: Any) -> tuple[int, ...]:
     shape = []
-    while _is_sequence(row):
+    while is_sequence(row):
         shape.append(len(row))
         row = row[0] if len(row) else None
     return tuple(shape)

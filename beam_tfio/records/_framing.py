@@ -6,12 +6,10 @@ A record is: length (8 bytes), checksum of the length (4), payload, checksum of 
 import itertools
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from beam_tfio._blocks import Indices, bounds_of
+from beam_tfio._blocks import Indices, at_each_byte, bounds_of
 from beam_tfio.records._block import FOOTER_BYTES, FRAMING_BYTES, HEADER_BYTES, RecordBlock
 from beam_tfio.records._checksum import (
     ALL_ONES,
@@ -89,8 +87,8 @@ def _search(data: bytes, position: int, max_record_bytes: int) -> Indices | None
     if np.count_nonzero(ends_a_length) > len(zeros) // 8:  # Payloads full of zeros.
         return None
     starts = np.flatnonzero(ends_a_length) + position
-    lengths = _words(data, "<u2")[starts].astype(np.int64)
-    is_header = _words(data, "<u4")[starts + 8] == length_checksums(lengths)
+    lengths = at_each_byte(data, "<u2")[starts].astype(np.int64)
+    is_header = at_each_byte(data, "<u4")[starts + 8] == length_checksums(lengths)
     starts, lengths = starts[is_header], lengths[is_header]
     bounds = np.append(position, starts + lengths + FRAMING_BYTES)
     if (
@@ -120,11 +118,6 @@ def _walk(data: bytes, position: int) -> list[int]:
     return bounds
 
 
-def _words(data: Any, dtype: str) -> NDArray[Any]:
-    """A view whose element i is the word that starts at byte i."""
-    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
-
-
 def _count_sound(data: bytes, bounds: list[int], max_record_bytes: int) -> int:
     view = np.frombuffer(data, np.uint8)
     for index, (start, stop) in enumerate(itertools.pairwise(bounds)):
@@ -140,7 +133,7 @@ def _count_sound(data: bytes, bounds: list[int], max_record_bytes: int) -> int:
 
 def _all_headers_sound(data: bytes, bounds: Indices, max_record_bytes: int) -> bool:
     lengths = np.diff(bounds) - FRAMING_BYTES
-    stated = _words(data, "<u4")[bounds[:-1] + 8]
+    stated = at_each_byte(data, "<u4")[bounds[:-1] + 8]
     return bool(lengths.max() <= max_record_bytes and (stated == length_checksums(lengths)).all())
 
 
@@ -155,7 +148,7 @@ def _all_payloads_sound(data: bytes, bounds: Indices) -> bool:
     first = int(bounds[0]) + HEADER_BYTES
     copy = np.frombuffer(data, np.uint8)[first : bounds[-1]].copy()
     footers = bounds[1:] - FOOTER_BYTES - first
-    words = _words(copy, "<u4")
+    words = at_each_byte(copy, "<u4")
     words[footers] = ~unmask(words[footers])
     headers = footers[:-1] + FOOTER_BYTES
     words[headers] = words[headers + 4] = 0

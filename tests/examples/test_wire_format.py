@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensorflow.core.example import example_pb2
+from tensorflow.core.example import example_pb2, feature_pb2
 
 import beam_tfio as tfio
 from beam_tfio.examples._columns import to_python
@@ -130,3 +130,29 @@ def test_the_corpus_decodes_the_same_both_ways(corpus, corpus_manifest):
         if records["message_kind"] == "tf.Example":
             payloads = binary(list(tfio.read_records(corpus / records["path"])))
             assert decode_as_arrays(payloads, None) == decode_one_by_one(payloads, None)
+
+
+def in_this_order(features):
+    """An Example whose map entries lie as given, which may repeat a key."""
+    entries = b"".join(
+        feature_pb2.Features(feature={key: {"int64_list": {"value": [value]}}}).SerializeToString()
+        for key, value in features
+    )
+    return b"\x0a" + bytes([len(entries)]) + entries
+
+
+KEYS = st.lists(st.sampled_from(["a", "b", "ab", "ba", ""]), max_size=4)
+
+
+@given(KEYS, KEYS, st.integers(0, 19))
+@settings(max_examples=300)
+def test_one_record_whose_keys_differ_from_the_rest(usual, odd, place):
+    payloads = [
+        in_this_order((key, row + 20 * i) for i, key in enumerate(odd if row == place else usual))
+        for row in range(20)
+    ]
+    features = [example_pb2.Example.FromString(payload).features.feature for payload in payloads]
+    assert as_python(decode_examples(binary(payloads))) == {
+        key: [list(row[key].int64_list.value) if key in row else None for row in features]
+        for key in {*usual, *odd}
+    }
