@@ -77,6 +77,11 @@ class Location:
         return self.protocol in ("file", "local") and not self._before and not self._after
 
     @property
+    def is_async(self) -> bool:
+        """Whether its filesystem is made for many requests at once, as the object stores' are."""
+        return not self.is_local and bool(self.filesystem.async_impl)
+
+    @property
     def is_http(self) -> bool:
         return self.protocol in ("http", "https")
 

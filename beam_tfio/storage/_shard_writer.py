@@ -1,6 +1,7 @@
 """What a file format provides to a sink, and the writer that cuts its output into shards."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,10 +9,14 @@ from typing import Any, Protocol
 from beam_tfio._blocks import Block
 from beam_tfio._errors import OptionError
 from beam_tfio.storage._codecs import Compression
+from beam_tfio.storage._prefetch import SMALL_FILE_BYTES
 from beam_tfio.storage._shard_file import Shard, ShardFile
 from beam_tfio.storage._shard_names import ShardNames
 
 _WORTH_A_HANDOVER_BYTES = 128 << 10
+# A Parquet row group or a part of an upload is written all at once, and the caller goes on meanwhile.
+_MAX_WAITING_BYTES = 16 << 20
+_UPLOADS_AT_ONCE = 8
 
 
 class OpenShard(Protocol):
@@ -75,6 +80,8 @@ class RollingWriter:
         self._format = file_format
         self._limits = limits
         self._finished: list[Shard] = []
+        self._uploads: deque[Future[Shard]] = deque()
+        self._uploader = ThreadPoolExecutor(_UPLOADS_AT_ONCE, "beam-tfio-upload")
         self._shard: OpenShard | None = None
         self._records = 0
         self._nbytes = 0
@@ -84,7 +91,7 @@ class RollingWriter:
             while len(block):
                 count = self._room_for(block)
                 if count == 0 and self._shard is not None:
-                    self._finish_shard()
+                    self.end_shard()
                     continue
                 count = max(count, 1)  # A record over the limit gets a shard to itself.
                 head, block = block.slice(0, count), block.slice(count, len(block))
@@ -96,11 +103,34 @@ class RollingWriter:
             self._abort_shard()
             raise
 
+    @property
+    def shards_ended(self) -> int:
+        return len(self._finished) + len(self._uploads)
+
+    def end_shard(self) -> None:
+        """What comes next starts a new shard."""
+        shard, self._shard = self._shard, None
+        self._records = self._nbytes = 0
+        if shard is None:
+            return
+        # A small upload is mostly waiting for the answer, so several run side by side.
+        is_small_upload = shard.size <= SMALL_FILE_BYTES and self._names.directory.is_async
+        try:
+            self._await_uploads(_UPLOADS_AT_ONCE - 1 if is_small_upload else 0)
+        except BaseException:
+            shard.abort()
+            raise
+        if is_small_upload:
+            self._uploads.append(self._uploader.submit(_closed, shard))
+        else:
+            self._finished.append(_closed(shard))
+
     def close(self, *, even_if_empty: bool = False) -> list[Shard]:
         try:
-            if even_if_empty and not self._finished:
+            if even_if_empty and not self.shards_ended:
                 self._shard = self._shard or self._format.open(self._names)
-            self._finish_shard()
+            self.end_shard()
+            self._await_uploads(0)
         except BaseException:
             self.abort()
             raise
@@ -109,6 +139,7 @@ class RollingWriter:
 
     def abort(self) -> None:
         self._abort_shard()
+        wait(self._uploads)
 
     def _abort_shard(self) -> None:
         if self._shard is not None:
@@ -128,36 +159,56 @@ class RollingWriter:
             )
         return count
 
-    def _finish_shard(self) -> None:
-        if self._shard is not None:
-            self._finished.append(self._shard.close())
-        self._shard, self._records, self._nbytes = None, 0, 0
+    def _await_uploads(self, left_running: int) -> None:
+        while len(self._uploads) > left_running:
+            # One that failed stays in line, so that the set can never be closed without it.
+            self._finished.append(self._uploads[0].result())
+            self._uploads.popleft()
+
+
+def _closed(shard: OpenShard) -> Shard:
+    try:
+        return shard.close()
+    except BaseException:
+        shard.abort()
+        raise
 
 
 class BackgroundWriter(RollingWriter):
-    """Compresses and stores each block while the caller makes the next. A fault shows one call later."""
+    """Compresses and stores each block while the caller makes the next. A fault shows in a later call."""
 
     def __init__(self, names: ShardNames, file_format: ShardFormat, limits: ShardLimits) -> None:
         super().__init__(names, file_format, limits)
         self._thread = ThreadPoolExecutor(1, "beam-tfio-write")
-        self._writing: Future[None] | None = None
+        self._waiting: deque[tuple[Future[None], int]] = deque()
 
     def write(self, block: Block) -> None:
-        self._catch_up()
-        if block.nbytes < _WORTH_A_HANDOVER_BYTES:
+        nbytes = block.nbytes
+        self._catch_up(_MAX_WAITING_BYTES - nbytes)
+        if nbytes < _WORTH_A_HANDOVER_BYTES and not self._waiting:
             super().write(block)
         else:
-            self._writing = self._thread.submit(super().write, block)
+            previous = self._waiting[-1][0] if self._waiting else None
+            writing = self._thread.submit(self._write_after, previous, block)
+            self._waiting.append((writing, max(nbytes, _WORTH_A_HANDOVER_BYTES)))
 
     def close(self, *, even_if_empty: bool = False) -> list[Shard]:
-        self._catch_up()
+        self._catch_up(0)
         return super().close(even_if_empty=even_if_empty)
 
     def abort(self) -> None:
-        if self._writing is not None:
-            wait([self._writing])
+        wait([writing for writing, _ in self._waiting if not writing.cancel()])
         super().abort()
 
-    def _catch_up(self) -> None:
-        if self._writing is not None:
-            self._writing.result()
+    def _write_after(self, previous: Future[None] | None, block: Block) -> None:
+        if previous:
+            previous.result()  # After a fault, nothing more is written.
+        super().write(block)
+
+    def _catch_up(self, bytes_left_waiting: int) -> None:
+        waiting = self._waiting
+        while waiting and (
+            waiting[0][0].done() or sum(nbytes for _, nbytes in waiting) > bytes_left_waiting
+        ):
+            waiting[0][0].result()
+            waiting.popleft()

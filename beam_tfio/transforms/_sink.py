@@ -50,14 +50,14 @@ def write_bounded(
             | "Scatter"
             >> beam.ParDo(_Scatter(destination, shuffle)).with_output_types(tuple[int, Block])
             | "GroupByBucket" >> beam.GroupByKey()
-            | "WriteShards" >> beam.FlatMap(_write_shuffled, destination, shuffle)
+            | "WriteShards" >> beam.ParDo(_WriteGroups(destination, shuffle))
         )
     elif destination.num_shards:
         shards = (
             elements
             | "Deal" >> beam.ParDo(_Deal(destination)).with_output_types(tuple[int, Block])
             | "GroupByShard" >> beam.GroupByKey()
-            | "WriteShards" >> beam.FlatMap(_write_group, destination)
+            | "WriteShards" >> beam.ParDo(_WriteGroups(destination))
         )
     else:
         shards = elements | "WriteShards" >> beam.ParDo(_WriteBundles(destination))
@@ -160,13 +160,35 @@ class _Deal(_Encoding):
         self._next = (self._next + spare) % shards
 
 
-def _write_group(group: Any, destination: Destination) -> Iterator[Any]:
-    key, blocks = group
-    writer = destination.writer()
-    for block in blocks:
-        writer.write(block)
-    for index, shard in enumerate(finished(writer)):
-        yield (key, index), shard
+class _WriteGroups(beam.DoFn):
+    """One writer for the whole bundle, so that one group's upload does not hold up the next."""
+
+    _writer: RollingWriter | None = None
+
+    def __init__(self, destination: Destination, shuffle: Shuffle | None = None) -> None:
+        self._destination, self._shuffle = destination, shuffle
+
+    def start_bundle(self) -> None:
+        self.teardown()
+        self._writer = self._destination.writer()
+        self._keys: list[int] = []
+
+    def process(self, group: Any) -> None:
+        assert self._writer is not None
+        key, blocks = group
+        for block in _shuffled(blocks, self._shuffle) if self._shuffle else blocks:
+            self._writer.write(block)
+        self._writer.end_shard()
+        self._keys += [key] * (self._writer.shards_ended - len(self._keys))
+
+    def finish_bundle(self) -> Iterator[Any]:
+        assert self._writer is not None
+        for index, shard in enumerate(finished(self._writer)):
+            yield GlobalWindows.windowed_value(((self._keys[index], index), shard))
+
+    def teardown(self) -> None:
+        if self._writer is not None:
+            self._writer.abort()
 
 
 class _Scatter(_Encoding):
@@ -185,15 +207,11 @@ class _Scatter(_Encoding):
             yield key, ordered.slice(start, stop)
 
 
-def _write_shuffled(group: Any, destination: Destination, shuffle: Shuffle) -> Iterator[Any]:
-    key, blocks = group
+def _shuffled(blocks: Iterable[Any], shuffle: Shuffle) -> Iterator[Block]:
     rows = concat_rows(list(blocks))
     order = np.argsort(row_hashes(rows, shuffle.seed))
-    pieces = (
-        take_rows(rows, order[start : start + BLOCK_ROWS])
-        for start in range(0, len(order), BLOCK_ROWS)
-    )
-    return _write_group((key, pieces), destination)
+    for start in range(0, len(order), BLOCK_ROWS):
+        yield take_rows(rows, order[start : start + BLOCK_ROWS])
 
 
 @dataclass(frozen=True)
