@@ -182,10 +182,10 @@ def _add_record_tools(commands: Any) -> None:
         type=_values.positive,
         default=10_000,
         metavar="N",
-        help="describe features from this many records (default: 10000)",
+        help="the records, or with --no-count the rows, to describe (default: 10000)",
     )
     inspect.add_argument(
-        "--no-count", action="store_true", help="do not read all files to count records"
+        "--no-count", action="store_true", help="read only a sample, and do not count"
     )
     inspect.add_argument(
         "--feature-spec",

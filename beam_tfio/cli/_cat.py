@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from beam_tfio.cli._reading import patterns, read_options
-from beam_tfio.cli._tables import read_table
+from beam_tfio.cli._tables import blocks_of, open_tables
 from beam_tfio.cli._terminal import say
 from beam_tfio.examples._messages import features_of, parse
 from beam_tfio.records._find import Finder
@@ -26,7 +26,9 @@ def cat(arguments: Namespace) -> None:
     options = read_options(arguments)
     files = Finder(options).find(patterns(arguments))
     if looks_like_table(files):
-        values = (jsonable(row) for block in read_table(files, arguments)[1] for row in block)
+        tables = open_tables(files, arguments)
+        rows = blocks_of(tables.parts(1), tables.schema(tolerant=False))
+        values = (jsonable(row) for block in rows for row in block)
     else:
         blocks = (block for file in files for block in read_blocks(file, options))
         values = (_decoded(record) for block in blocks for record in block)

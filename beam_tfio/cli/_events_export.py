@@ -12,7 +12,7 @@ from beam_tfio.cli._events import already_exists, logs_of, output_file_of, outpu
 from beam_tfio.cli._terminal import amount, complain, say
 from beam_tfio.events._logs import Logs
 from beam_tfio.events._media import media_files
-from beam_tfio.examples._columns import ColumnBlock
+from beam_tfio.examples._columns import ColumnBlock, small_blocks_joined
 from beam_tfio.storage._codecs import Compression, without_codec_extension
 from beam_tfio.storage._commit import commit, plan
 from beam_tfio.storage._listing import list_directory
@@ -44,7 +44,7 @@ def export(arguments: Namespace) -> None:
     logs = logs_of(arguments)
     blocks: Iterable[ColumnBlock]
     if arguments.kind == "scalar":
-        schema, blocks = _SCALARS, _scalar_columns(logs, arguments)
+        schema, blocks = _SCALARS, small_blocks_joined(_scalar_columns(logs, arguments))
     else:
         batch = _hparams_batch(logs)
         schema, blocks = batch.schema, [ColumnBlock.from_arrow(batch)]

@@ -5,8 +5,8 @@ from argparse import Namespace
 from beam_tfio._errors import OptionError
 from beam_tfio.cli._inspect_events import inspect_events
 from beam_tfio.cli._inspect_records import inspect_records
+from beam_tfio.cli._inspect_table import inspect_table
 from beam_tfio.cli._reading import patterns, read_options
-from beam_tfio.cli._tables import inspect_table
 from beam_tfio.events._discovery import holds_events
 from beam_tfio.model._locate import holds_model
 from beam_tfio.records._find import Finder, InputFile

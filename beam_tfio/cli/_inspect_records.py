@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from beam_tfio.cli._reading import read_options
+from beam_tfio.cli._reading import files_to_sample, read_options
 from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
 from beam_tfio.examples._summary import FeatureSummary, Summary, summarise
 from beam_tfio.records._block import RecordBlock
@@ -15,7 +15,6 @@ from beam_tfio.records._stream import peek_codec
 from beam_tfio.storage._retry import side_by_side
 
 _MAX_SAMPLE_BYTES = 256 << 20
-_MAX_SAMPLED_FILES = 32
 
 
 def inspect_records(files: list[InputFile], arguments: Namespace) -> None:
@@ -63,7 +62,7 @@ def _sample(
 ) -> Iterator[RecordBlock]:
     """All of a small input; otherwise the start of files from across it."""
     is_small = total is not None and total <= size
-    chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
+    chosen = files if is_small else files_to_sample(files)
     rows_left, bytes_left = size, _MAX_SAMPLE_BYTES
     for index, file in enumerate(chosen):
         quota = rows_left if is_small else -(-rows_left // (len(chosen) - index))

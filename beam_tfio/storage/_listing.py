@@ -59,7 +59,9 @@ def walk(root: Location) -> Iterator[tuple[str, list[Entry]]]:
     """Each directory from `root` down: its relative path with a closing slash, and its entries."""
     level: list[tuple[str, Location, frozenset[str]]] = [("", root, frozenset())]
     while level:
-        listings = side_by_side(list_directory, [directory for _, directory, _ in level])
+        # On local disk, threads would cost more than they hide.
+        each = map if root.is_local else side_by_side
+        listings = each(list_directory, [directory for _, directory, _ in level])
         deeper = []
         for (relative, directory, ancestors), entries in zip(level, listings, strict=True):
             if directory.is_local:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from beam_tfio.storage._listing import Entry
+from beam_tfio.storage._retry import side_by_side
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,7 +27,7 @@ def with_content(file: Entry) -> Entry:
     if location.is_local or location.is_http or file.transcoded or not is_small(file):
         return file
     with contextlib.suppress(Exception):
-        if location.filesystem.async_impl:
+        if location.is_async:
             content = location.filesystem.cat_file(location.path, start=0, end=(file.size or 0) + 1)
             if len(content) == file.size:
                 return dataclasses.replace(file, content=content)
@@ -37,12 +38,24 @@ def is_small(file: Entry) -> bool:
     return file.size is not None and file.size <= SMALL_FILE_BYTES
 
 
+def for_each_file(
+    call: Callable[[T], R], items: Sequence[T], file_of: Callable[[T], Entry]
+) -> list[R]:
+    """`side_by_side`, unless threads would cost more than they hide."""
+    return list(map(call, items)) if _are_local(items, file_of) else side_by_side(call, items)
+
+
+def _are_local(items: Sequence[T], file_of: Callable[[T], Entry]) -> bool:
+    return all(file_of(item).location.is_local for item in items)
+
+
 def fetching_ahead(
     call: Callable[[T], R], items: Sequence[T], file_of: Callable[[T], Entry]
 ) -> Iterator[R]:
     """`map`, for a call that fetches. On local disk, threads would cost more than they hide."""
-    is_local = all(file_of(item).location.is_local for item in items)
-    return map(call, items) if is_local else looking_ahead(call, items, _FILES_AHEAD)
+    return (
+        map(call, items) if _are_local(items, file_of) else looking_ahead(call, items, _FILES_AHEAD)
+    )
 
 
 def looking_ahead(

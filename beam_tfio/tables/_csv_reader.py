@@ -15,7 +15,7 @@ from beam_tfio.tables._dialect import Dialect, parse_rows
 from beam_tfio.tables._fitting import rows_that_fit
 from beam_tfio.tables._guess import Kind, Seen
 from beam_tfio.tables._options import BadRow, Rows
-from beam_tfio.tables._text import Run, TextFile, decoded, quoting_pattern
+from beam_tfio.tables._text import Run, TextFile, decoded, is_well_quoted
 
 
 class CsvReader:
@@ -25,18 +25,21 @@ class CsvReader:
         self.dialect = dialect
         self._keeps_blank_rows = keeps_blank_rows
 
-    def survey(self, run: Run) -> tuple[Seen, list[BadRow]]:
+    def cells(self, run: Run) -> tuple[ColumnBlock, list[BadRow]]:
         quick = self._quick_cells(run, False)
         rows, malformed = (quick, []) if quick else self._careful_cells(run)
+        return rows.block, malformed
+
+    def survey(self, cells: ColumnBlock) -> Seen:
         seen = {
-            name: survey_cells(cells, self.dialect.decimal)
-            for name, cells in rows.block.columns.items()
+            name: survey_cells(column, self.dialect.decimal)
+            for name, column in cells.columns.items()
         }
         return {
             n: kinds
             for n, kinds in seen.items()
             if n not in self.dialect.unnamed or kinds != {Kind.FROM_CSV}
-        }, malformed
+        }
 
     def read(self, run: Run, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
         def convert(cells: ColumnBlock) -> ColumnBlock:
@@ -70,7 +73,7 @@ class CsvReader:
         has_quotes = b'"' in data
         if not data or dialect.has_padding:
             return None
-        if has_quotes and not quoting_pattern(dialect.delimiter, strict=True).fullmatch(data):
+        if has_quotes and not is_well_quoted(data, dialect.delimiter):
             return None
         try:
             table = pyarrow.csv.read_csv(

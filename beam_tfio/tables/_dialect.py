@@ -1,6 +1,7 @@
 """How a CSV file was saved, found from its first rows."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -19,6 +20,8 @@ _SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 20
 _NUMBER_LIKE = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
 _MORE_THAN_DIGITS = re.compile(r"(?![+-]?\d+\Z)\D*\d")
+# A comma, or a point that may set thousands apart and cannot be the decimal mark.
+_HINT_OF_COMMAS = re.compile(r",|\.\d{3}[^\d\n]")
 _MARKED_NUMBER = {
     mark: re.compile(rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?|{grouped_pattern(mark)}")
     for mark in ".,"
@@ -73,13 +76,14 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
     if stated := re.match(r'"?sep=(.)"?\r?[\r\n]', text):  # Excel's own hint.
         text, line, delimiter = text[stated.end() :], line + 1, delimiter or stated[1]
 
-    def sample(candidate: str, padded: bool = False) -> list[ParsedRow]:
-        rows = parse_rows(text, file.newline, candidate, line, padded=padded)
+    @functools.cache
+    def sample(candidate: str) -> list[ParsedRow]:
+        rows = parse_rows(text, file.newline, candidate, line, padded=True)
         filled = (row for row in rows if row.cells is None or any(map(str.strip, row.cells)))
         return list(itertools.islice(filled, _SAMPLE_ROWS))
 
     def fit(candidate: str) -> tuple[float, ...]:
-        rows = _without_titles(everything := sample(candidate, padded=True), options)
+        rows = _without_titles(everything := sample(candidate), options)
         widths = [len(row.cells or ()) for row in rows] or [0]
         is_regular = widths.count(widths[0]) >= 0.9 * len(widths)
         has_no_title = len(rows) == len(everything)
@@ -90,7 +94,7 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
     if not delimiter and len(present) == 1 and fit(present[0])[0]:
         delimiter = present[0]
     delimiter = delimiter or max(_DELIMITERS, key=fit)
-    rows = _without_titles(everything := sample(delimiter, padded=True), options)
+    rows = _without_titles(everything := sample(delimiter), options)
     if not rows:
         return Dialect(delimiter, (), frozenset(), 1 << 62, ".", False, False)
     header, place = rows[0], f"{file.entry.location}, line {rows[0].line}"
@@ -142,6 +146,8 @@ def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> Non
         filled = [cell.strip() for cell in cells if cell.strip()]
         return bool(filled) and all(map(_NUMBER_LIKE.fullmatch, filled))
 
+    if not any(is_numeric([cell]) for cell in header):
+        return
     numeric = [
         index
         for index in range(len(header))
@@ -156,6 +162,8 @@ def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> Non
 
 def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]]) -> str:
     """Columns whose numbers can be read only one way decide for those that can be read both ways."""
+    if not _HINT_OF_COMMAS.search("\n".join(itertools.chain.from_iterable(body))):
+        return "."
     decided: dict[str, str] = {}
     doubtful = None
     for name, column in zip(names, zip(*body, strict=True), strict=False):

@@ -14,7 +14,6 @@ from beam_tfio._errors import DataError
 
 Seen = Any
 NOTHING: Seen = frozenset()
-EXACT_IN_FLOAT64 = 1 << 53
 _LOG = logging.getLogger("beam_tfio")
 
 

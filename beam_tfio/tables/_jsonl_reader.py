@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from beam_tfio._errors import DataError
+from beam_tfio.examples._casts import EXACT_IN_FLOAT64
 from beam_tfio.examples._columns import ColumnBlock
 from beam_tfio.examples._conform import conform_column
 from beam_tfio.tables._fitting import rows_that_fit
-from beam_tfio.tables._guess import EXACT_IN_FLOAT64, NOTHING, Kind, Seen, merge
+from beam_tfio.tables._guess import NOTHING, Kind, Seen, merge
 from beam_tfio.tables._json_values import NON_FINITE_WORDS, as_written, json_column, survey_value
 from beam_tfio.tables._options import BadRow, Rows
 from beam_tfio.tables._text import Run, TextFile, decoded
@@ -175,10 +176,8 @@ def _survey_array(array: pa.Array) -> Seen:
         return NOTHING
     if types.is_integer(data_type) or types.is_floating(data_type):
         values = array.drop_null().to_numpy()
-        is_big = ((values >= EXACT_IN_FLOAT64) | (values <= -EXACT_IN_FLOAT64)).any()
-        if (
-            is_big
-        ):  # pyarrow makes a float of an integer that is too big, or that lies among floats.
+        # pyarrow makes a float of an integer that is too big, or that lies among floats.
+        if ((values >= EXACT_IN_FLOAT64) | (values <= -EXACT_IN_FLOAT64)).any():
             raise _NeedsCloserLook
         return frozenset([Kind.INT if types.is_integer(data_type) else Kind.FLOAT])
     if types.is_string(data_type):
@@ -186,6 +185,5 @@ def _survey_array(array: pa.Array) -> Seen:
         return frozenset([Kind.TEXT if is_word.false_count else Kind.NON_FINITE])
     if types.is_struct(data_type):
         raise _NeedsCloserLook
-    return frozenset(
-        [Kind.BOOL if types.is_boolean(data_type) else Kind.TEXT]
-    )  # Or text like a date.
+    # What pyarrow took for a date is text.
+    return frozenset([Kind.BOOL if types.is_boolean(data_type) else Kind.TEXT])

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,12 +17,11 @@ from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
 from beam_tfio.storage._decompress import StreamError, sniffed
 from beam_tfio.storage._listing import Entry
-from beam_tfio.storage._prefetch import looking_ahead, with_content
+from beam_tfio.storage._prefetch import fetching_ahead, with_content
 from beam_tfio.storage._reading import check_unchanged, read_chunks
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._csv_writer import DELIMITERS
 from beam_tfio.tables._dialect import sniff
-from beam_tfio.tables._guess import Kind, Seen, merge
 from beam_tfio.tables._jsonl_reader import JsonlReader
 from beam_tfio.tables._options import BadRow, Rows, TableOptions
 from beam_tfio.tables._parquet_reader import read_footer, read_row_groups
@@ -34,7 +35,6 @@ _EXTENSIONS = {
     "pq": "parquet",
 }
 _PEEK_BYTES = 1 << 20
-_SURVEY_THREADS = 3
 _NOT_TABLES = {
     b"PK\x03\x04": "a zip archive or an .xlsx workbook",
     b"\xd0\xcf\x11\xe0": "an .xls workbook",
@@ -80,12 +80,20 @@ class TableFile:
         return Failure(row.text, Source(self.input.url, row.line), reason)
 
     def with_entry(self, entry: Entry) -> "TableFile":
+        if entry is self.input.entry:
+            return self
         reader = copy.copy(self.reader)
         if reader is not None:
             reader.file = dataclasses.replace(reader.file, entry=entry)
         return dataclasses.replace(
             self, input=dataclasses.replace(self.input, entry=entry), reader=reader
         )
+
+    def head(self, rows: int) -> "TablePart":
+        """The file's start: about that many rows or more, in whole runs or row groups."""
+        if self.reader is None:
+            return TablePart(self, stop=min(1, len(self.group_sizes)))
+        return TablePart(self, last_line=rows)
 
     def parts(self, part_bytes: int) -> list["TablePart"]:
         if self.reader is None:
@@ -118,30 +126,14 @@ class TablePart:
     stop: int | None = None
     """Offsets in a text file; row groups in Parquet."""
     line: int = 1
+    last_line: float = math.inf
+    """For a sample: it ends with the run that holds this line."""
 
     def fetched(self) -> "TablePart":
         """With its file's content, if that is small and remote."""
         return dataclasses.replace(
             self, file=self.file.with_entry(with_content(self.file.input.entry))
         )
-
-    def survey(self, *, tolerant: bool) -> Seen:
-        """Unless `tolerant`, a malformed row is an error now, and not after all has been read."""
-        reader = self.file.reader
-        if reader is None:
-            return {}
-        named = (
-            set(self.file.names or ()) - reader.dialect.unnamed
-            if isinstance(reader, CsvReader)
-            else set()
-        )
-        seen: Seen = {}
-        for some, malformed in looking_ahead(reader.survey, self._runs(reader), _SURVEY_THREADS):
-            if malformed and not tolerant:
-                raise bad_row_error(self.file.failure(malformed[0]))
-            seen = merge(seen, some)
-        order = [name for name in self.file.names or seen if name in seen or name in named]
-        return {name: seen.get(name, frozenset([Kind.FROM_CSV])) for name in order}
 
     def read(self, schema: pa.Schema, with_lines: bool) -> Iterator[Rows | BadRow]:
         reader = self.file.reader
@@ -151,13 +143,22 @@ class TablePart:
             )
             yield from read_row_groups(self.file.input.entry, groups, schema)
         else:
-            for run in self._runs(reader):
+            for run in self.runs():
                 yield from reader.read(run, schema, with_lines)
 
-    def _runs(self, reader: CsvReader | JsonlReader) -> Iterator[Run]:
+    def runs(self) -> Iterator[Run]:
+        """Parquet has none."""
+        reader = self.file.reader
+        if reader is None:
+            return iter(())
         if self.start or self.stop:
             check_unchanged(reader.file.entry)
-        return reader.file.runs(reader.delimiter, self.start, self.stop, self.line)
+        runs = reader.file.runs(reader.delimiter, self.start, self.stop, self.line)
+        return itertools.takewhile(lambda run: run.line <= self.last_line, runs)
+
+
+def fetched_parts(parts: list[TablePart]) -> Iterator[TablePart]:
+    return fetching_ahead(TablePart.fetched, parts, lambda part: part.file.input.entry)
 
 
 def bad_row_error(failure: Failure) -> DataError:

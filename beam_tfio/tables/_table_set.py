@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS, Block, KeyedBlock
+from beam_tfio._blocks import Block, KeyedBlock
 from beam_tfio._errors import DataError
-from beam_tfio.examples._columns import ColumnBlock, concat
+from beam_tfio.examples._columns import small_blocks_joined
 from beam_tfio.examples._schema import common_schema, select, widest
 from beam_tfio.records._block import Failure, SourceBlock
 from beam_tfio.records._find import InputFile
-from beam_tfio.storage._prefetch import fetching_ahead
-from beam_tfio.storage._retry import side_by_side
+from beam_tfio.storage._prefetch import for_each_file
 from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._folders import CONTENT, with_file_contents
-from beam_tfio.tables._guess import Seen, merge, resolve
+from beam_tfio.tables._guess import Seen, resolve
 from beam_tfio.tables._options import BadRow, Rows, TableOptions
-from beam_tfio.tables._table_file import TableFile, TablePart, open_table
+from beam_tfio.tables._survey import survey_all
+from beam_tfio.tables._table_file import TableFile, TablePart, fetched_parts, open_table
 
 _PARTS_PER_WORKER = 4
 _MIN_PART_BYTES = 1 << 20
@@ -36,7 +36,9 @@ class TableSet:
         *,
         quiet: bool = False,
     ) -> None:
-        self.files = side_by_side(lambda file: open_table(file, options), inputs)
+        self.files = for_each_file(
+            lambda file: open_table(file, options), inputs, lambda file: file.entry
+        )
         self.columns = columns
         footers = [file.schema for file in self.files if file.schema is not None]
         if footers and len(footers) < len(self.files):
@@ -73,12 +75,12 @@ class TableSet:
             else None
         )
 
-    def schema(self, *, tolerant: bool) -> pa.Schema:
-        """Reads everything, here and now, if the types are not all stated."""
+    def schema(self, *, tolerant: bool, sample: list[TablePart] | None = None) -> pa.Schema:
+        """Reads the sample, or else everything, if the types are not all stated."""
         schema = self.schema_without_reading()
         if schema is None:
             schema = self.known.complete(
-                survey_all(list(map(TablePart, self.files)), tolerant=tolerant)
+                survey_all(sample or list(map(TablePart, self.files)), tolerant=tolerant)
             )
         return schema
 
@@ -89,11 +91,8 @@ class TableSet:
             if workers == 1
             else max(total // (_PARTS_PER_WORKER * workers), _MIN_PART_BYTES)
         )
-        return [
-            part
-            for parts in side_by_side(lambda f: f.parts(part_bytes), self.files)
-            for part in parts
-        ]
+        cut = for_each_file(lambda f: f.parts(part_bytes), self.files, lambda f: f.input.entry)
+        return [part for parts in cut for part in parts]
 
 
 @dataclass(frozen=True)
@@ -127,18 +126,6 @@ class TypesKnown:
             for name in names
         ]
         return select(pa.schema(fields), self.columns)
-
-
-def _fetched_ahead(parts: list[TablePart]) -> Iterator[TablePart]:
-    return fetching_ahead(TablePart.fetched, parts, lambda part: part.file.input.entry)
-
-
-def survey_all(parts: list[TablePart], *, tolerant: bool) -> Seen:
-    return merge_all(part.survey(tolerant=tolerant) for part in _fetched_ahead(parts))
-
-
-def merge_all(surveys: Iterable[Seen]) -> Seen:
-    return functools.reduce(merge, surveys, {})
 
 
 def with_content_column(schema: pa.Schema, path_column: str | None) -> pa.Schema:
@@ -176,18 +163,10 @@ def read_part(
 def read_parts(
     parts: list[TablePart], schema: pa.Schema, *, with_source: bool, path_column: str | None
 ) -> Generator[Block | Failure | int, None, None]:
-    """As `read_part`. The blocks of small files are joined, since each block has a fixed cost."""
-    held: list[ColumnBlock] = []
-    rows = nbytes = 0
-    for part in _fetched_ahead(parts):
-        for item in read_part(part, schema, with_source=with_source, path_column=path_column):
-            if not isinstance(item, ColumnBlock):
-                yield item
-                continue
-            held.append(item)
-            rows, nbytes = rows + len(item), nbytes + item.nbytes
-            if 2 * rows >= BLOCK_ROWS or 2 * nbytes >= BLOCK_BYTES:
-                yield held[0] if len(held) == 1 else concat(held)
-                held, rows, nbytes = [], 0, 0
-    if held:
-        yield held[0] if len(held) == 1 else concat(held)
+    """As `read_part`, with the blocks of small files joined."""
+    items = (
+        item
+        for part in fetched_parts(parts)
+        for item in read_part(part, schema, with_source=with_source, path_column=path_column)
+    )
+    yield from small_blocks_joined(items)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from beam_tfio._errors import DataError
 from beam_tfio.storage._codecs import PLAIN
 from beam_tfio.storage._decompress import StreamError, decompress, sniffed
@@ -118,7 +120,25 @@ def _encoding_of(head: bytes) -> str:
     return "utf-16-be" if even.count(0) > len(even) / 2 and not odd.count(0) else "utf-8"
 
 
-def quoting_pattern(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
+def is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Whether every quoted cell is closed, right at its end."""
+    return _has_only_paired_quotes(data, delimiter) or bool(
+        _quoting_pattern(delimiter, strict=True).fullmatch(data)
+    )
+
+
+def _has_only_paired_quotes(data: bytes | memoryview, delimiter: str) -> bool:
+    """Much quicker than the pattern, which also allows a quote inside a bare cell."""
+    text = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(text == ord('"'))
+    may_touch = np.zeros(256, np.bool_)
+    may_touch[list(f'{delimiter}\r\n"'.encode())] = True
+    # At either end of the text, a quote is its own neighbour.
+    neighbours = text.take(np.append(quotes[0::2] - 1, quotes[1::2] + 1), mode="clip")
+    return len(quotes) % 2 == 0 and bool(may_touch.take(neighbours).all())
+
+
+def _quoting_pattern(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
     """Matches as far as all quoted cells are closed; if `strict`, closed right at their end."""
     edges = re.escape(delimiter) + r"\r\n"
     closed = rf'(?<![^{edges}])"[^"]*+(?:""[^"]*+)*+"' + (rf"(?![^{edges}])" if strict else "")
@@ -127,9 +147,11 @@ def quoting_pattern(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
 
 def _end_of_last_row(data: bytes, newline: bytes, delimiter: str | None) -> int:
     cut = data.rfind(newline) + 1
-    if delimiter is None or b'"' not in data:
+    if delimiter is None or b'"' not in data or not cut:
         return cut
-    pattern = quoting_pattern(delimiter, strict=False)
+    if _has_only_paired_quotes(memoryview(data)[:cut], delimiter):
+        return cut
+    pattern = _quoting_pattern(delimiter, strict=False)
     first = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     text = data[first:]
     cut = max(0, cut - first)

@@ -18,12 +18,11 @@ from beam_tfio.storage._prefetch import small_ones_together
 from beam_tfio.storage._reading import prefetched
 from beam_tfio.storage._retry import side_by_side
 from beam_tfio.tables._options import TableOptions
+from beam_tfio.tables._survey import merge_all, survey_all
 from beam_tfio.tables._table_file import TableFile, bad_row_error
 from beam_tfio.tables._table_set import (
     TableSet,
-    merge_all,
     read_parts,
-    survey_all,
     with_content_column,
 )
 from beam_tfio.transforms._inputs import Inputs
@@ -164,7 +163,7 @@ class _Opener:
 
     def parts(self, _: Any, workers: int) -> Iterator[Any]:
         tables = self.open(quiet=False)
-        side_by_side(TableFile.check_against_manifest, tables.files)
+        side_by_side(TableFile.check_against_manifest, [f for f in tables.files if f.input.shard])
         for file in tables.files:
             count("files_read")
             report_source(file.input.entry.location)

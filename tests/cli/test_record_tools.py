@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import beam_tfio as tfio
@@ -243,3 +244,23 @@ def test_an_output_that_names_another_format_gets_a_warning(tmp_path):
     assert (
         "pass --format csv" in cli("convert", "--input", source, "--output", tmp_path / "a.csv").err
     )
+
+
+@pytest.mark.parametrize("name", ["csv", "jsonl", "parquet"])
+def test_no_count_describes_a_table_from_its_start(tmp_path, name):
+    path = tmp_path / f"table.{name}"
+    frame = pd.DataFrame({"id": range(30_000), "text": "x" * 100})
+    if name == "parquet":
+        frame.to_parquet(path, row_group_size=1000)
+    else:
+        text = (
+            frame.to_csv(index=False)
+            if name == "csv"
+            else frame.to_json(orient="records", lines=True)
+        )
+        path.write_text(text + "not,a,row\n")
+        assert "line 3000" in cli("inspect", path).err
+    described = json.loads(cli("inspect", path, "--no-count", "--sample=7", "--json").out)
+    assert (described["rows"], described["sampled"]) == (None, 7)
+    assert described["schema"]["columns"] == {"id": "int64", "text": "string"}
+    assert "From a sample of 7 rows" in cli("inspect", path, "--no-count", "--sample=7").out

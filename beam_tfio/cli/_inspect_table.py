@@ -1,0 +1,60 @@
+"""`beam-tfio inspect`, for a table."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from beam_tfio._blocks import Block
+from beam_tfio.cli._reading import files_to_sample
+from beam_tfio.cli._tables import blocks_of, open_tables
+from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
+from beam_tfio.examples._columns import as_columns
+from beam_tfio.examples._schema import schema_to_json, spell_type
+from beam_tfio.records._find import InputFile
+from beam_tfio.tables._table_set import TableSet
+
+
+def inspect_table(files: list[InputFile], arguments: Namespace) -> None:
+    tables = open_tables(files, arguments)
+    if arguments.no_count:
+        schema, blocks = _sample(tables, arguments.sample)
+    else:
+        schema = tables.schema(tolerant=False)
+        blocks = blocks_of(tables.parts(1), schema)
+    rows, nulls = 0, dict.fromkeys(schema.names, 0)
+    for block in blocks:
+        rows += len(block)
+        for name, column in as_columns(block).columns.items():
+            nulls[name] += column.null_count
+    total = None if arguments.no_count else rows
+    nbytes = sum(file.entry.size or 0 for file in files)
+    if arguments.json:
+        totals = {"kind": "table", "files": len(files), "rows": total, "bytes": nbytes}
+        print_json(totals | {"sampled": rows, "schema": schema_to_json(schema), "nulls": nulls})
+        return
+    counted = "not counted" if total is None else f"{total:,}"
+    print_table(
+        None, [("files", f"{len(files):,}"), ("rows", counted), ("size", byte_size(nbytes))]
+    )
+    say()
+    if total is None:
+        say(f"From a sample of {amount(rows, 'row')}; the rest may need wider types.")
+    columns = [(field.name, spell_type(field.type), f"{nulls[field.name]:,}") for field in schema]
+    print_table(("column", "type", "nulls"), columns, right=(2,))
+
+
+def _sample(tables: TableSet, size: int) -> tuple[pa.Schema, Iterator[Block]]:
+    """The start of files from across the input."""
+    chosen = files_to_sample(tables.files)
+    each = -(-size // len(chosen))
+    parts = [file.head(each) for file in chosen]
+    schema = tables.schema(tolerant=False, sample=parts)
+    return schema, (block for part in parts for block in _first(each, blocks_of([part], schema)))
+
+
+def _first(rows: int, blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield block.slice(0, min(rows, len(block)))
+        if (rows := rows - len(block)) <= 0:
+            return
