@@ -56,7 +56,7 @@ class Workload:
     agree: Callable[[Any, Any], bool] = lambda ours, theirs: ours == theirs
     note: Callable[[Path], str] = lambda directory: ""
     repeats: int | None = None
-    """For one that is too long to repeat as often as the others."""
+    """For one that is too long to repeat as often as the others, or too close to call from few."""
 
 
 class Timed(NamedTuple):

@@ -72,7 +72,10 @@ def read_large(setting):
         "read_records, no pipeline": lambda out: count_with_read_records(data, out),
     }
     return Workload(
-        f"{setting.rows(10_000):,} plain records of 100 kB, counted", contenders, the_count
+        f"{setting.rows(10_000):,} plain records of 100 kB, counted",
+        contenders,
+        the_count,
+        repeats=30,
     )
 
 

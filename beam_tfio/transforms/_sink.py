@@ -65,12 +65,13 @@ def write_bounded(
     if destination.manifest:
         schemas = [note.known()] if note.inferred is None else beam.pvalue.AsList(note.inferred)
     waits = [beam.pvalue.AsList(collection) for collection in after]
+    planning = beam.Map(_plan, destination, beam.pvalue.AsIter(shards), schemas, *waits)
     return (
         elements.pipeline
         | "Once" >> beam.Impulse()
-        | "Plan" >> beam.Map(_plan, destination, beam.pvalue.AsIter(shards), schemas, *waits)
-        # A retried commit must see the very same plan, so it is put behind a checkpoint.
-        | "Checkpoint" >> beam.Reshuffle()
+        | "Plan" >> planning.with_output_types(tuple[int, Any])
+        # A retried commit must see the very same plan. A Reshuffle would add four steps to this.
+        | "Checkpoint" >> beam.GroupByKey()
         | "Commit" >> beam.FlatMap(_commit, destination).with_output_types(str)
     )
 
@@ -222,7 +223,7 @@ class _Plan:
 
 def _plan(
     _: bytes, destination: Destination, written: Iterable[Any], schemas: Any, *waited_for: Any
-) -> _Plan:
+) -> Any:
     names = destination.names()
     shards = [shard for _, shard in sorted(written, key=lambda item: item[0])]
     if destination.if_exists == "fail":
@@ -233,10 +234,11 @@ def _plan(
     ):
         shards += padding
     schema = None if not schemas or schemas[0] is None else schema_to_json(schemas[0])
-    return _Plan(plan(names, destination.format.reconcile(shards, names)), schema)
+    return 0, _Plan(plan(names, destination.format.reconcile(shards, names)), schema)
 
 
-def _commit(planned: _Plan, destination: Destination) -> list[str]:
+def _commit(group: Any, destination: Destination) -> list[str]:
+    _, (planned,) = group
     names, moves = destination.names(), planned.moves
     manifest = None
     if destination.manifest:
