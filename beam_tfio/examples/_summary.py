@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from beam_tfio._blocks import Indices
 from beam_tfio._errors import DataError
-from beam_tfio.examples._arrays import is_bytes, list_parts, payloads_of
+from beam_tfio.examples._arrays import list_parts, payloads_of
 from beam_tfio.examples._decode import decode_as_arrays
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64, features_of, parse
 from beam_tfio.examples._wire import IrregularError
@@ -55,15 +55,12 @@ class Summary:
             kind = self._only_kind(name)
             scalar = {INT64: pa.int64(), FLOAT: pa.float32(), None: pa.null()}.get(kind)
             scalar = (pa.string() if feature.is_text else pa.binary()) if scalar is None else scalar
-            is_single = not feature.present or feature.min_length == feature.max_length == 1
-            data_type = (
-                pa.list_(pa.list_(scalar))
-                if feature.is_sequence
-                else scalar
-                if is_single
-                else pa.list_(scalar)
-            )
-            fields.append((name, data_type))
+            if feature.is_sequence:
+                fields.append((name, pa.list_(pa.list_(scalar))))
+            elif not feature.present or feature.min_length == feature.max_length == 1:
+                fields.append((name, scalar))
+            else:
+                fields.append((name, pa.list_(scalar)))
         return pa.schema(fields)
 
     def feature_spec(self) -> str:
@@ -108,13 +105,7 @@ def summarise(blocks: Iterable[RecordBlock]) -> Summary:
             feature = summary.features.setdefault(name, FeatureSummary())
             if column.null_count < len(column):
                 lengths, values = list_parts(column.drop_null())
-                kind = (
-                    BYTES
-                    if is_bytes(values.type)
-                    else FLOAT
-                    if values.type == pa.float32()
-                    else INT64
-                )
+                kind = {pa.float32(): FLOAT, pa.int64(): INT64}.get(values.type, BYTES)
                 feature.add([kind], lengths, values if kind == BYTES else None)
     summary.features = dict(sorted(summary.features.items()))
     return summary
