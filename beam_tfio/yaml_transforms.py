@@ -4,23 +4,15 @@ Each passes its other options on to the transform of the same name in `beam_tfio
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
-from apache_beam.typehints.row_type import RowTypeConstraint
-from apache_beam.typehints.schemas import named_fields_from_element_type
 
-from beam_tfio._blocks import Block, ListBlock
 from beam_tfio._errors import OptionError
 from beam_tfio.events._rows import ROW_TYPES
-from beam_tfio.examples._columns import ColumnBlock, as_columns, to_python
 from beam_tfio.examples._schema import load_schema
 from beam_tfio.jobs._input import InputSpec, RecordInput, TableInput
-from beam_tfio.model._calls import CallShape
-from beam_tfio.model._plan import ALWAYS_A_LIST, Plan
-from beam_tfio.model._signature import SPARSE, STRING, TensorSpec
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.tables._folders import FOLDER_SCHEMA
 from beam_tfio.tables._options import TableOptions
@@ -33,12 +25,9 @@ from beam_tfio.transforms import (
     _read_tables,
     _write,
     _write_events,
+    _yaml_rows,
 )
-from beam_tfio.transforms._batching import unpack
-from beam_tfio.transforms._gathering import map_blocks
 from beam_tfio.transforms._schema_rows import with_hints, with_schema
-
-_RECORD = "record"
 
 
 class _Step(beam.PTransform[Any, Any]):
@@ -76,14 +65,16 @@ class ReadFromTFRecord(_Source):
     """Gives rows of one field, `record`, with each record's bytes."""
 
     def expand(self, begin: Any) -> Any:
-        return _record_rows(begin | _read_records.ReadFromTFRecord(self._path, **self._others()))
+        return _yaml_rows.record_rows(
+            begin | _read_records.ReadFromTFRecord(self._path, **self._others())
+        )
 
 
 class ReadFromFixedLengthRecords(_Source):
     """Gives rows of one field, `record`."""
 
     def expand(self, begin: Any) -> Any:
-        return _record_rows(
+        return _yaml_rows.record_rows(
             begin | _read_files.ReadFromFixedLengthRecords(self._path, **self._options)
         )
 
@@ -111,7 +102,9 @@ class ReadFromTable(_Source):
         options = self._others("error_handling") | table.settled_columns()
         read = _read_tables.ReadCheckedTable(self._path, **options)
         finish = functools.partial(with_schema, schema=table.schema())
-        return _apply(begin, read, self._options.get("error_handling"), finish)
+        return _yaml_rows.apply_with_errors(
+            begin, read, self._options.get("error_handling"), finish
+        )
 
 
 class ReadFromFolders(_Source):
@@ -144,13 +137,15 @@ class WriteToTFRecord(_Step):
     """Writes rows of one bytes field as records. Gives each file's `path`."""
 
     def expand(self, rows: Any) -> Any:
-        fields = _fields_of(rows)
+        fields = _yaml_rows.fields_of(rows)
         if len(fields) != 1:
             raise OptionError(
                 f"WriteToTFRecord takes rows of one bytes field, and got: {', '.join(fields)}. To "
                 "write each row as an Example, use TfioWriteExamples."
             )
-        return _paths(_records_of(rows) | _write.WriteToTFRecord(self._path, **self._options))
+        return _yaml_rows.path_rows(
+            _yaml_rows.records_of(rows) | _write.WriteToTFRecord(self._path, **self._options)
+        )
 
 
 class WriteExamples(_Step):
@@ -163,14 +158,14 @@ class WriteExamples(_Step):
             floats=options.pop("floats", "narrow"),
             storage_options=options.get("storage_options"),
         )
-        return _paths(rows | encode | _write.WriteToTFRecord(self._path, **options))
+        return _yaml_rows.path_rows(rows | encode | _write.WriteToTFRecord(self._path, **options))
 
 
 class WriteToTable(_Step):
     """Writes rows as JSON Lines, CSV, TSV or Parquet. Gives each file's `path`."""
 
     def expand(self, rows: Any) -> Any:
-        return _paths(rows | _write.WriteToTable(self._path, **self._options))
+        return _yaml_rows.path_rows(rows | _write.WriteToTable(self._path, **self._options))
 
 
 class WriteToEvents(_Step):
@@ -183,7 +178,7 @@ class WriteToEvents(_Step):
         self._kind = kind
 
     def expand(self, rows: Any) -> Any:
-        row_type, given = ROW_TYPES[self._kind], set(_fields_of(rows))
+        row_type, given = ROW_TYPES[self._kind], set(_yaml_rows.fields_of(rows))
         wanted = set(row_type._fields)
         if not wanted - set(row_type._field_defaults) <= given <= wanted:
             raise OptionError(
@@ -191,7 +186,9 @@ class WriteToEvents(_Step):
                 f"{', '.join(sorted(given))}. Use MapToFields first."
             )
         summaries = rows | beam.Map(lambda row: row_type(**row._asdict())).with_output_types(Any)
-        return _paths(summaries | _write_events.WriteToEvents(self._path, **self._options))
+        return _yaml_rows.path_rows(
+            summaries | _write_events.WriteToEvents(self._path, **self._options)
+        )
 
 
 class Predict(beam.PTransform[Any, Any]):
@@ -205,93 +202,13 @@ class Predict(beam.PTransform[Any, Any]):
         self._error_handling = error_handling
 
     def expand(self, rows: Any) -> Any:
-        plan, fields = self._predict._fn._plan, _fields_of(rows)
-        if list(fields) == [_RECORD]:
-            rows, fields = _records_of(rows), {}
-        finish = functools.partial(with_hints, hints=_prediction_hints(plan, fields))
-        return _apply(
+        plan, fields = self._predict._fn._plan, _yaml_rows.fields_of(rows)
+        if list(fields) == [_yaml_rows.RECORD]:
+            rows, fields = _yaml_rows.records_of(rows), {}
+        finish = functools.partial(with_hints, hints=_yaml_rows.prediction_hints(plan, fields))
+        return _yaml_rows.apply_with_errors(
             rows,
             self._predict,
             self._error_handling,
-            _record_rows if plan.prediction_logs else finish,
+            _yaml_rows.record_rows if plan.prediction_logs else finish,
         )
-
-
-def _apply(source: Any, step: Any, error_handling: Mapping[str, Any] | None, finish: Any) -> Any:
-    if not error_handling:
-        return finish(source | step)
-    limits = dict(error_handling)
-    output = limits.pop("output")
-    rows, failures = source | step.with_exception_handling(**limits)
-    # The first three are the fields of Beam YAML's own errors.
-    hints: dict[str, Any] = {
-        "element": Any,
-        "msg": str,
-        "stack": str,
-        "source_file": str | None,
-        "source_offset": int | None,
-    }
-    as_row = beam.Map(_failure_row).with_output_types(
-        RowTypeConstraint.from_fields(list(hints.items()))
-    )
-    return {"good": finish(rows), output: failures | "FailureRows" >> as_row}
-
-
-def _failure_row(failure: Any) -> Any:
-    file, offset = failure.source or (None, None)
-    return beam.pvalue.Row(
-        element=failure.instance,
-        msg=failure.reason,
-        stack="",
-        source_file=file,
-        source_offset=offset,
-    )
-
-
-def _fields_of(rows: Any) -> dict[str, Any]:
-    try:
-        return dict(named_fields_from_element_type(rows.element_type))
-    except TypeError:
-        raise OptionError("The input has no schema. Give it one with MapToFields.") from None
-
-
-def _prediction_hints(plan: Plan, fields: Mapping[str, Any]) -> dict[str, Any]:
-    kept = [name.removesuffix(ALWAYS_A_LIST) for name in plan.keep]
-    if fields and (absent := [name for name in kept if name not in fields]):
-        raise OptionError(
-            f"keep names {', '.join(absent)}, and the rows have: {', '.join(fields)}."
-        )
-    whole = CallShape.of(plan).whole
-    outputs = {spec.name: _output_hint(spec, spec.name in whole) for spec in plan.outputs}
-    return {name: fields.get(name, Any) for name in kept} | outputs
-
-
-def _output_hint(spec: TensorSpec, is_whole: bool) -> Any:
-    if spec.shape is None or spec.layout == SPARSE or spec.dtype in (None, "uint64"):
-        return Any
-    kinds = {"b": bool, "i": int, "u": int, "c": Any}
-    hint: Any = bytes if spec.dtype == STRING else kinds.get(spec.numpy_dtype.kind, float)
-    for _ in spec.shape[0 if is_whole else 1 :]:
-        hint = Sequence[hint]
-    return hint
-
-
-def _record_rows(records: Any) -> Any:
-    return with_hints(unpack(map_blocks(records, "Name", _named), Any), {_RECORD: bytes})
-
-
-def _named(records: Block) -> Block:
-    return ColumnBlock({_RECORD: pa.array(list(records), pa.large_binary())}, len(records))
-
-
-def _records_of(rows: Any) -> Any:
-    return unpack(map_blocks(rows, "Records", _only_column), bytes, "UnpackRecords")
-
-
-def _only_column(rows: Block) -> Block:
-    (column,) = as_columns(rows).columns.values()
-    return ListBlock(to_python(column))
-
-
-def _paths(paths: Any) -> Any:
-    return paths | "Paths" >> beam.Map(lambda path: beam.pvalue.Row(path=str(path)))
