@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,8 @@ from beam_tfio.tables._widening import ColumnarFormat
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_VALUES, _WIDE_SAMPLE_ROWS = 4096, 1024
 _MOST_DISTINCT = 0.9
+# With pyarrow's 1,024, the cost of each step is a third of the time for long lists.
+_VALUES_ENCODED_AT_ONCE = 16_384
 _PAGE_CODECS = {AUTO: "snappy", PLAIN: "none", "gzip": "gzip", "zstd": "zstd"}
 
 
@@ -58,22 +61,28 @@ class _Sink(io.RawIOBase):
     """Gathers what pyarrow writes, so that storage errors are not raised from inside it."""
 
     def __init__(self) -> None:
-        self.chunks: list[bytes] = []
+        self._chunks: list[bytes] = []
         self._position = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self.chunks.append(bytes(data))
-        self._position += len(self.chunks[-1])
-        return len(self.chunks[-1])
+        self._chunks.append(bytes(data))
+        self._position += len(self._chunks[-1])
+        return len(self._chunks[-1])
 
     def tell(self) -> int:
         return self._position
 
+    def take(self) -> list[bytes]:
+        chunks, self._chunks = self._chunks, []
+        return chunks
+
 
 class _ParquetShard:
+    """Stores each row group while the next is encoded. A fault shows in a later call."""
+
     def __init__(self, file: ShardFile, schema: pa.Schema, compression: Compression) -> None:
         self._file = file
         self._schema = schema
@@ -82,34 +91,39 @@ class _ParquetShard:
         self._writer: pq.ParquetWriter | None = None
         self._batches: list[pa.RecordBatch] = []
         self._held = 0
+        self._thread = ThreadPoolExecutor(1, "beam-tfio-store")
+        self._storing: Future[None] | None = None
 
     @property
     def size(self) -> int:
-        return self._file.size + self._held
+        return self._sink.tell() + self._held
 
     def write(self, block: RowBatch) -> None:
         self._batches.append(block.data)
         self._file.records += len(block)
         self._held += block.nbytes
         if self._held >= _ROW_GROUP_BYTES:
-            self._write_row_group()
+            self._encode_row_group()
+            self._await_storing()
+            self._storing = self._thread.submit(self._store, self._sink.take())
 
     def close(self) -> Shard:
-        self._write_row_group()
+        self._encode_row_group()
         (self._writer or self._start(self._schema.empty_table())).close()
-        self._drain()
+        self._await_storing()
+        self._store(self._sink.take())
         return self._file.close()
 
     def abort(self) -> None:
+        self._thread.shutdown()
         self._file.abort()
 
-    def _write_row_group(self) -> None:
+    def _encode_row_group(self) -> None:
         if self._batches:
             table = pa.Table.from_batches(self._batches)
             self._writer = self._writer or self._start(table)
             self._writer.write_table(table)
             self._batches, self._held = [], 0
-            self._drain()
 
     def _start(self, first_rows: pa.Table) -> pq.ParquetWriter:
         sample = first_rows[: _SAMPLE_VALUES if first_rows.num_columns < 100 else _WIDE_SAMPLE_ROWS]
@@ -129,11 +143,15 @@ class _ParquetShard:
             compression=codec,
             compression_level=self._compression.level,
             use_dictionary=repeating,
+            write_batch_size=_VALUES_ENCODED_AT_ONCE,
             write_page_checksum=True,
         )
 
-    def _drain(self) -> None:
-        chunks, self._sink.chunks = self._sink.chunks, []
+    def _await_storing(self) -> None:
+        if self._storing:
+            self._storing.result()
+
+    def _store(self, chunks: list[bytes]) -> None:
         for chunk in in_blocks(chunks):
             self._file.write_bytes(chunk)
 

@@ -57,7 +57,7 @@ def in_tasks(work, parts, output, threads):
 def write_parquet(record_batches, path, **options):
     writer, held = None, []
     for batch in record_batches:
-        writer = writer or pq.ParquetWriter(path, batch.schema, **options)
+        writer = writer or pq.ParquetWriter(path, batch.schema, write_batch_size=16_384, **options)
         held.append(batch)
         if len(held) * batch.get_total_buffer_size() >= ROW_GROUP_BYTES:
             writer.write_table(pa.Table.from_batches(held))

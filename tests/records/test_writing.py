@@ -110,7 +110,7 @@ def test_after_a_failed_write_close_does_not_publish_the_rest(faulty, monkeypatc
     writer = tfio.RecordWriter(faulty.url("data"))
     writer.write(b"lost")
     with monkeypatch.context() as patch:
-        patch.setattr("tests.support.faulty._File.write", lambda self, data: 1 / 0)
+        patch.setattr("tests.support.faulty.FaultyFile.write", lambda self, data: 1 / 0)
         with pytest.raises(tfio.StorageError):
             writer.flush()
     with pytest.raises(tfio.StorageError, match="earlier error"):

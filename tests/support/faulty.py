@@ -76,10 +76,10 @@ class FaultyFileSystem(AbstractFileSystem):
         os.rmdir(path)
 
     def _open(self, path, mode="rb", block_size=None, **kwargs):
-        return _hooked("open", path, lambda: None) or _File(self, path, mode, block_size)
+        return _hooked("open", path, lambda: None) or FaultyFile(self, path, mode, block_size)
 
 
-class _File(AbstractBufferedFile):
+class FaultyFile(AbstractBufferedFile):
     def _fetch_range(self, start, end):
         def fetch():
             with open(self.path, "rb") as file:

@@ -2,7 +2,9 @@ import base64
 import csv
 import datetime
 import decimal
+import errno
 import gzip
+import itertools
 import json
 import math
 from typing import NamedTuple
@@ -20,6 +22,8 @@ import beam_tfio as tfio
 from beam_tfio.columns._arrays import tensor_array
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns.conversion._json_text import json_line, json_objects
+from beam_tfio.tables import _parquet_writer
+from tests.support.faulty import FaultyFile
 from tests.support.oracles import json_lines
 from tests.support.running import counter, pipeline, run, workers
 
@@ -238,3 +242,34 @@ def test_a_schema_sets_order_and_types_and_refuses_to_change_a_value(tmp_path):
 def test_a_schema_may_give_only_some_columns(tmp_path):
     _, (path,) = write(tmp_path, [{"c": 1, "a": 2}], format="parquet", schema={"a": "int8"})
     assert pq.read_table(path) == pa.table({"c": [1], "a": pa.array([2], "int8")})
+
+
+@pytest.mark.parametrize("failing", [0, 1, 2, 3, None])
+def test_a_fault_in_storing_any_row_group_fails_the_job_and_leaves_no_shard(
+    faulty, tmp_path, monkeypatch, failing
+):
+    monkeypatch.setattr(_parquet_writer, "_ROW_GROUP_BYTES", 1)
+    writes, write_part = itertools.count(), FaultyFile.write
+
+    def fill_the_disk_once(file, data):
+        if next(writes) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_part(file, data)
+
+    monkeypatch.setattr(FaultyFile, "write", fill_the_disk_once)
+    tables = [pa.table({"id": np.arange(start, start + 1000)}) for start in (0, 1000, 2000)]
+    job = (
+        pipeline()
+        | beam.Create([0], reshuffle=False)
+        | beam.FlatMap(lambda _: tables)
+        | tfio.WriteToTable(faulty.url("out"), format="parquet")
+    )
+    if failing is None:
+        run(job)
+        (shard,) = map(pq.ParquetFile, tmp_path.glob("out-*"))
+        assert shard.num_row_groups == 3
+        assert shard.read()["id"].to_pylist() == list(range(3000))
+    else:
+        with pytest.raises(tfio.StorageError, match="No space left"):
+            run(job)
+        assert not [path for path in tmp_path.rglob("*") if path.is_file()]
