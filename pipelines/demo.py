@@ -50,7 +50,9 @@ def train(directory: Path) -> None:
     model.compile(
         keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"]
     )
-    history = model.fit(load("train"), validation_data=load("eval"), epochs=20, verbose=0).history
+    history = model.fit(
+        load("train"), validation_data=load("eval"), epochs=20, shuffle=False, verbose=0
+    ).history
 
     shutil.rmtree(directory / "logs", ignore_errors=True)
     for run, prefix in (("train", ""), ("eval", "val_")):
