@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from beam_tfio.model.feeding._tensors import Regroup
 from beam_tfio.records._block import Failure
 
 GIVE_UP_AFTER = 1000
+# With one, the model waits whenever the caller is slow to come back. More than two gain nothing.
+_BATCHES_AHEAD = 2
 
 
 class Results(NamedTuple):
@@ -40,7 +43,7 @@ class _Inputs(NamedTuple):
 class Predictor:
     """Takes blocks and gives blocks, in order. Each thread has its own; they share the model.
 
-    A batch runs in the background while the next is decoded, and the caller reads and writes.
+    A batch runs in the background while the next ones are decoded, and the caller reads and writes.
     """
 
     def __init__(
@@ -59,10 +62,10 @@ class Predictor:
         # One thread, so that a model with state sees the rows in order.
         self._background = ThreadPoolExecutor(1, "beam-tfio-model")
         self._ahead = ThreadPoolExecutor(2, "beam-tfio-feed")
-        self._running: Future[Results] | None = None
+        self._running: deque[Future[Results]] = deque()
 
     def add(self, block: Block, stamp: object = None) -> Iterator[Results]:
-        """Starts the batches that are now full, and yields the results of all but the last."""
+        """Starts the batches that are now full, and yields the results of all but the last few."""
         self._batcher.add(block, stamp)
         while self._batcher.is_full(self._rows_wanted):
             yield from self._start_next()
@@ -70,25 +73,25 @@ class Predictor:
     def flush(self) -> Iterator[Results]:
         while self._batcher:
             yield from self._start_next()
-        last, self._running = self._running, None
-        if last:
-            yield last.result()
+        while self._running:
+            yield self._running.popleft().result()
 
     def discard(self) -> None:
         """Forgets the rows that a failed attempt left waiting."""
         self._batcher = Batcher(self.scoring.max_batch_bytes)
-        self._running = None
+        self._running.clear()
 
     @property
     def _rows_wanted(self) -> int:
         return max(step.rows_wanted for step in self._steps)
 
     def _start_next(self) -> Iterator[Results]:
-        batch, previous = self._batcher.take(self._rows_wanted), self._running
+        batch, running = self._batcher.take(self._rows_wanted), self._running
+        previous = running[-1] if running else None
         inputs = self._ahead.submit(self._inputs_of, batch)
-        self._running = self._background.submit(self._predict_after, previous, batch, inputs)
-        if previous:
-            yield previous.result()
+        running.append(self._background.submit(self._predict_after, previous, batch, inputs))
+        if len(running) > _BATCHES_AHEAD:
+            yield running.popleft().result()
 
     def _inputs_of(self, batch: Batch) -> _Inputs:
         instances = batch.instances()
