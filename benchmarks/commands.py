@@ -1,18 +1,23 @@
 """Whole commands, from the start of the process to its end."""
 
+import functools
+import os
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from benchmarks import inputs
-from benchmarks.harness import OURS, Workload
+import beam_tfio
+from benchmarks import inputs, shapes
+from benchmarks.harness import OURS, Timed, Workload
 from benchmarks.prediction import close, scores_by_id
 
 COMMAND = str(Path(sys.executable).with_name("beam-tfio"))
 
 
-def run(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+def run(*command, env=None):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env)
     if done.returncode:
         raise SystemExit(done.stderr)
 
@@ -46,6 +51,26 @@ def start_up(setting):
     return Workload(title, contenders | importing("apache_beam, tensorflow"), no_output)
 
 
+def compiling(setting):
+    def there_and_back(runs, directory):
+        package, copy = Path(beam_tfio.__file__).parent, directory / "site"
+        shutil.copytree(package, copy / package.name, ignore=shutil.ignore_patterns("*.kernel"))
+        env = os.environ | {"PYTHONPATH": str(copy), "XDG_CACHE_HOME": str(directory)}
+        convert = functools.partial(run, COMMAND, "convert", env=env)
+        for turn in range(runs):
+            table, started = directory / f"table{turn}", time.perf_counter()
+            convert("--input", shards, "--format", "parquet", "--output", table)
+            convert("--input", f"{table}-*", "--output", directory / f"out{turn}")
+        return Timed(time.perf_counter() - started)
+
+    shards = shapes.shards(setting, "clicks")
+    contenders = {
+        "the second time": functools.partial(there_and_back, 2),
+        "in a new installation": functools.partial(there_and_back, 1),
+    }
+    return Workload("beam-tfio convert on clicks, to Parquet and back", contenders, None)
+
+
 def two_workers(setting):
     shards = sorted(Path(inputs.images(setting)).iterdir())
     data = setting.made(
@@ -60,4 +85,9 @@ def two_workers(setting):
     return Workload(title, contenders, scores_by_id, close, repeats=1)
 
 
-WORKLOADS = {"help": show_help, "start-up": start_up, "two-workers": two_workers}
+WORKLOADS = {
+    "help": show_help,
+    "start-up": start_up,
+    "compiling": compiling,
+    "two-workers": two_workers,
+}

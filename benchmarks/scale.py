@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +18,9 @@ from benchmarks import events, inputs, shapes, tables
 from benchmarks.commands import COMMAND
 
 GROWTH = 10
+LONG_SECONDS = 5
+"""A run that is longer than this is not repeated."""
+REPORT_BYTES = 1 << 16
 # A child inherits its parent's peak memory, so a small process stands between.
 MEASURE = """
 import resource, subprocess, sys
@@ -35,6 +39,12 @@ class Form(NamedTuple):
     bodies: list[bytes]
     small_bodies: Callable[[int], Iterable[bytes]]
     """The first rows, in bodies of this many."""
+
+
+class Job(NamedTuple):
+    form: Form
+    arguments: tuple[str, ...]
+    reports_rows: bool = False
 
 
 class Cost(NamedTuple):
@@ -59,14 +69,14 @@ def record_runs(paths, compression, size):
             yield content[previous:start]
 
 
-def record_form(setting):
-    paths = sorted(Path(inputs.small_examples(setting)).iterdir())
+def record_form(setting, rows=1_000_000):
+    paths = sorted(Path(inputs.small_examples(setting, rows)).iterdir())
 
     def small(size):
         return (gzip.compress(run, 1) for run in record_runs(paths, "GZIP", size))
 
     return Form(
-        "records", "{}.gz", setting.rows(1_000_000), b"", [p.read_bytes() for p in paths], small
+        f"records-{rows}", "{}.gz", setting.rows(rows), b"", [p.read_bytes() for p in paths], small
     )
 
 
@@ -108,16 +118,20 @@ def laid_out(setting, form, label, bodies):
 
 def measure(arguments, rows):
     command = [sys.executable, "-c", MEASURE, COMMAND, *map(str, arguments)]
-    started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
-    seconds = time.perf_counter() - started
-    if done.returncode or (rows and not re.search(rf"(rows out +|Wrote ){rows:,}\b", done.stdout)):
-        raise SystemExit(f"Expected {rows} rows of {arguments}:\n{done.stdout}{done.stderr}")
-    return Cost(seconds, int(done.stdout.split()[-1]) / 1024)
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
+        seconds = time.perf_counter() - started
+        output.seek(max(0, output.tell() - REPORT_BYTES))
+        report = output.read().decode(errors="replace")
+    if done.returncode or (rows and not re.search(rf"(rows out +|Wrote ){rows:,}\b", report)):
+        raise SystemExit(f"Expected {rows} rows of {arguments}:\n{report}{done.stderr}")
+    return Cost(seconds, int(report.split()[-1]) / 1024)
 
 
-def costs(setting, form, arguments):
+def costs(setting, job):
     """On a few rows, at the benchmark's size, at ten times that, and in many small files."""
+    form = job.form
     per_file = max(1, form.rows // setting.rows(10_000))
     cases = {
         "tiny": (lambda: itertools.islice(form.small_bodies(10), 1), None),
@@ -125,28 +139,53 @@ def costs(setting, form, arguments):
         "grown": (lambda: (body * GROWTH for body in form.bodies), form.rows * GROWTH),
         "small-files": (lambda: form.small_bodies(per_file), form.rows),
     }
+
+    def run(data, rows):
+        # `index` writes beside its input, so each run has links of its own to the files.
+        directory = setting.empty_directory()
+        shutil.copytree(data, directory / "in", copy_function=link_to)
+        places = {"input": directory / "in", "output": directory / "out"}
+        arguments = [str(argument).format(**places) for argument in job.arguments]
+        return measure(arguments, rows if job.reports_rows else None)
+
     for label, (bodies, rows) in cases.items():
         data = laid_out(setting, form, label, bodies)
-        yield min(
-            measure(arguments(data, setting.empty_directory() / "out"), rows) for _ in range(2)
-        )
+        first = run(data, rows)
+        yield min(first, run(data, rows)) if first.seconds < LONG_SECONDS else first
+
+
+def link_to(source, link):
+    Path(link).symlink_to(Path(source).resolve())
+
+
+def jobs_of_each_command(setting):
+    records, logs = record_form(setting), event_form(setting)
+    in_and_out = "--input", "{input}", "--output", "{output}"
+    model = inputs.parsing_model(setting)
+
+    def on_events(action, *flags, reports_rows=False):
+        return Job(logs, ("events", action, "{input}", *flags), reports_rows)
+
+    return {
+        "predict": Job(records, ("predict", "--model", model, *in_and_out), reports_rows=True),
+        "convert CSV": Job(csv_form(setting), ("convert", *in_and_out), reports_rows=True),
+        "convert records": Job(records, ("convert", *in_and_out), reports_rows=True),
+        "inspect": Job(records, ("inspect", "{input}")),
+        "inspect --stats": Job(records, ("inspect", "--stats", "{input}")),
+        "cat": Job(record_form(setting, 100_000), ("cat", "{input}")),
+        "verify": Job(records, ("verify", "{input}")),
+        "index": Job(records, ("index", "{input}")),
+        "events list": on_events("list"),
+        "events best": on_events("best", "--tag", events.TAGS[0], "--mode", "min"),
+        "events aggregate": on_events("aggregate", "--output", "{output}.csv"),
+        "events plot": on_events("plot", "--tag", events.TAGS[0], "--output", "{output}.png"),
+        "events export": on_events("export", "--output", "{output}.csv", reports_rows=True),
+        "events copy": on_events("copy", "--output", "{output}"),
+    }
 
 
 def survey(setting):
-    model, records = inputs.parsing_model(setting), record_form(setting)
-
-    def convert(data, output):
-        return "convert", "--input", data, "--output", output
-
-    jobs = {
-        "predict": (records, lambda *paths: ("predict", "--model", model, *convert(*paths)[1:])),
-        "convert": (csv_form(setting), convert),
-        "copy": (records, convert),
-        "events export": (
-            event_form(setting),
-            lambda data, output: ("events", "export", data, "--output", f"{output}.csv"),
-        ),
-    }
+    jobs = jobs_of_each_command(setting)
     print(
         f"\nscale: whole commands; the last column has the 1x rows in {setting.rows(10_000):,} files"
     )
@@ -158,15 +197,15 @@ def survey(setting):
         "memory growth",
         "small files",
     )
-    print(" " * 16 + "".join(f"{heading:>18}" for heading in headings))
-    for name, (form, arguments) in jobs.items():
-        tiny, once, grown, small = costs(setting, form, arguments)
+    print(" " * 20 + "".join(f"{heading:>18}" for heading in headings))
+    for name, job in jobs.items():
+        tiny, once, grown, small = costs(setting, job)
         cells = [
             f"{cost.seconds:.1f} s {cost.mebibytes:4.0f} MiB" for cost in (tiny, once, grown, small)
         ]
         ratios = (grown.seconds / once.seconds, grown.mebibytes / once.mebibytes)
         cells[3:3] = [f"{ratio:.2f}x" for ratio in ratios]
-        print(f"  {name:<14}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+        print(f"  {name:<18}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
 def shaped_jobs(setting, shape, copies):

@@ -1,6 +1,8 @@
 """Scoring with no glue: a folder of pictures, padded text, and two models over one read."""
 
+import functools
 import glob
+import os
 
 import numpy as np
 import orjson
@@ -49,7 +51,7 @@ def with_ours(source, model, directory, name="out", file_format="parquet", **opt
         _ = rows | beam_tfio.WriteToTable(directory / name, format=file_format)
 
 
-def pictures_with_tf_data(model, folder, directory):
+def pictures_with_tf_data(model, folder, threads, directory):
     loaded = tf.saved_model.load(model)
 
     def decode(path):
@@ -57,11 +59,7 @@ def pictures_with_tf_data(model, folder, directory):
         return path, tf.image.resize(pixels, (SIDE, SIDE)) / 255
 
     files = tf.data.Dataset.from_tensor_slices(glob.glob(f"{folder}/*/*.jpg"))
-    batches = (
-        files.map(decode, tf.data.AUTOTUNE, deterministic=False)
-        .batch(32)
-        .prefetch(tf.data.AUTOTUNE)
-    )
+    batches = files.map(decode, threads, deterministic=False).batch(32).prefetch(tf.data.AUTOTUNE)
     with open(directory / "out", "wb") as file:
         for paths, pixels in batches:
             scores = loaded.signatures["serving_default"](pixels=pixels)["scores"].numpy().tolist()
@@ -83,6 +81,7 @@ def scores_by_name(directory, _):
 def pictures(setting):
     count, model = setting.rows(3000), setting.made("picture-model", picture_model)
     folder = setting.made("pictures", lambda path: pictures_of_mixed_sizes(path, count))
+    script = functools.partial(pictures_with_tf_data, model, folder)
     contenders = {
         OURS: lambda out: with_ours(
             beam_tfio.ReadFromFolders(folder),
@@ -93,7 +92,9 @@ def pictures(setting):
             keep="name",
             image_scale=1,
         ),
-        "tf.data script": lambda out: pictures_with_tf_data(model, folder, out),
+        "tf.data script": functools.partial(script, tf.data.AUTOTUNE),
+        # AUTOTUNE sometimes stays at one thread.
+        "the same, a thread for each core": functools.partial(script, os.cpu_count()),
     }
     return Workload(f"{count:,} JPEGs of mixed sizes in folders", contenders, scores_by_name, close)
 
