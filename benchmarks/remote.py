@@ -56,7 +56,11 @@ def s3_server():
 
 def survey(setting):
     files = setting.rows(FILES)
-    forms = [make(setting) for make in (scale.record_form, scale.csv_form, scale.event_form)]
+    forms = {
+        "records": scale.record_form(setting),
+        "csv": scale.csv_form(setting),
+        "events": scale.event_form(setting),
+    }
     local = setting.empty_directory()
     convert = ["convert", "--overwrite", "--input"]
     jobs = {
@@ -84,10 +88,10 @@ def survey(setting):
     with s3_server() as (server, options):
         store = fsspec.filesystem("s3", **options)
         store.mkdir("bench")
-        for form in forms:
+        for folder, form in forms.items():
             for index, body in enumerate(itertools.islice(form.small_bodies(ROWS_PER_FILE), files)):
                 store.pipe_file(
-                    f"bench/{form.name}/{form.file_name.format(index)}", form.header + body
+                    f"bench/{folder}/{form.file_name.format(index)}", form.header + body
                 )
         flags = [f"--storage-option=s3.{name}={value}" for name, value in options.items()]
         for name, arguments in jobs.items():
