@@ -7,6 +7,7 @@ import gzip
 import itertools
 import json
 import math
+import tracemalloc
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -89,6 +90,19 @@ def test_columns_and_single_rows_give_the_same_json_in_the_documented_form(colum
 class Point(NamedTuple):
     x: int
     label: str
+
+
+def test_a_nan_among_many_floats_takes_little_memory_as_json():
+    vectors = np.zeros((50, 1000), np.float32)
+    vectors[0, 0] = np.nan
+    tracemalloc.start()
+    try:
+        lines = json_objects({"vector": tensor_array(vectors)}, len(vectors))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert json.loads(lines[0].as_py())["vector"][:2] == ["NaN", 0]
+    assert peak < 200 * vectors.size
 
 
 def test_kinds_of_row_and_value(tmp_path):

@@ -136,7 +136,8 @@ def _seconds(count: int, unit: str) -> Any:
 
 def _dumps(value: object, what: str) -> bytes:
     try:
-        return orjson.dumps(value)
+        # Copied, as orjson's result keeps a buffer of 4 kB however short it is.
+        return bytes(memoryview(orjson.dumps(value)))
     except TypeError as error:
         raise DataError(
             f"Cannot write {what} as JSON: {error}. Convert it to text first."
