@@ -209,7 +209,7 @@ def _count_within(bounds: Indices, max_bytes: int) -> int:
     return int(np.searchsorted(bounds[1:], bounds[0] + max_bytes, side="right"))
 
 
-def at_each_byte(data: Any, dtype: str) -> np.ndarray:
+def at_each_byte(data: bytes | memoryview | np.ndarray, dtype: str) -> np.ndarray:
     """A view whose element i is the value that starts at byte i."""
     return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, 0, (1,))
 

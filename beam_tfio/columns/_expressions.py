@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -15,6 +15,9 @@ from beam_tfio._extras import import_extra
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._conform import cast
 from beam_tfio.columns._schema import canonical, map_leaves
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _CONFIG = {
     "autoinstall_known_extensions": False,
@@ -112,11 +115,12 @@ def _duckdb() -> ModuleType:
     return import_extra("duckdb", extra="sql", purpose="An SQL expression")
 
 
-def _connection() -> Any:
+def _connection() -> "DuckDBPyConnection":
     if not hasattr(_threads, "connection"):
         _threads.connection = _duckdb().connect(config=_CONFIG)
         _threads.connection.execute("SET TimeZone = 'UTC'")  # And not each worker's own.
-    return _threads.connection
+    connection: DuckDBPyConnection = _threads.connection
+    return connection
 
 
 def _for_duckdb(data_type: pa.DataType) -> pa.DataType:

@@ -19,7 +19,7 @@ from beam_tfio._errors import DataError, ModelError
 from beam_tfio.columns._arrays import is_list, list_array, list_parts
 from beam_tfio.columns.conversion._to_python import to_python
 from beam_tfio.model._plan import Plan
-from beam_tfio.model._signature import DENSE
+from beam_tfio.model._signature import DENSE, TensorSpec
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import CallShape, first_axis, output_column, tensor_column
 from beam_tfio.model.feeding._feeds import Tensors, tensors_for
@@ -265,7 +265,7 @@ class Caller:
             self._comparisons_left = 0
         return True
 
-    def _take_whole(self, spec: Any, count: int) -> None:
+    def _take_whole(self, spec: TensorSpec, count: int) -> None:
         if self.plan.signature.changes_state:
             raise ModelError(
                 f"The first axis of the output {spec} is not the batch, so it cannot be matched to rows. "

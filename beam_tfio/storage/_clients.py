@@ -28,7 +28,7 @@ class Clients:
         self._returned = threading.Condition()
         self._idle: list[AbstractFileSystem] = []
         self._open = 0
-        self._shared: Any = None
+        self._shared: AbstractFileSystem | None = None
 
     def take(self) -> AbstractFileSystem:
         if self._store.shares_client:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -35,7 +34,9 @@ class ArrowFile(ChunkedFile):
                 yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
     @contextlib.contextmanager
-    def _opened(self, fields: list[int] | None = None) -> Iterator[Any]:
+    def _opened(
+        self, fields: list[int] | None = None
+    ) -> Iterator[pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader]:
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         with RetryingFile(self.input.entry) as stream:
             open_reader = pa.ipc.open_file if stream.read(6) == b"ARROW1" else pa.ipc.open_stream

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -192,7 +191,7 @@ def _int96_columns(file: pq.ParquetFile) -> list[str]:
     ]
 
 
-def _counts(array: pa.Array) -> Iterator[Any]:
+def _counts(array: pa.Array) -> Iterator[np.ndarray]:
     """The integers of each column of times inside it."""
     if is_list(array.type):
         yield from _counts(array.flatten())

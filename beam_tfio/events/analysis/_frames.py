@@ -13,7 +13,7 @@ from beam_tfio.events._scalar_block import ScalarBlock
 from beam_tfio.events.analysis._sweep import Columns, free_name
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, DatetimeIndex, Series
 
 # Nanosecond timestamps reach the year 2262.
 _MAX_SECONDS = 9e9
@@ -56,7 +56,7 @@ def series_frame(points: ScalarBlock) -> DataFrame:
     return pandas().DataFrame(columns)
 
 
-def utc_times(seconds: np.ndarray) -> Any:
+def utc_times(seconds: np.ndarray) -> DatetimeIndex:
     """NaT for a wall time that is no date, such as one written in milliseconds."""
     is_date = np.abs(seconds) < _MAX_SECONDS
     micros = np.round(np.where(is_date, seconds, 0) * 1e6).astype("datetime64[us]")
@@ -67,7 +67,7 @@ def utc_times(seconds: np.ndarray) -> Any:
 def typed_frame(columns: Columns) -> DataFrame:
     pd = pandas()
 
-    def typed(values: list[Any]) -> Any:
+    def typed(values: list[Any]) -> Series:
         types = {type(value) for value in values if value is not None}
         if types == {int}:
             return pd.Series(values, dtype="Int64" if None in values else np.int64)

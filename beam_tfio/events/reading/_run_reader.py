@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -93,7 +92,9 @@ class _RunDecoder:
             ListBlock([row for _, row in self._others]),
         )
 
-    def _decode_scanned(self, block: RecordBlock, found: ScalarScan, file: EventFile) -> list[Any]:
+    def _decode_scanned(
+        self, block: RecordBlock, found: ScalarScan, file: EventFile
+    ) -> list[np.ndarray]:
         # Codes are given in order of first use, so the running maximum rises at each first use.
         is_first = np.diff(np.maximum.accumulate(found.template_codes), prepend=-1) > 0
         # Those go through protobuf with the other events, so that metadata is met in its order.
@@ -115,7 +116,7 @@ class _RunDecoder:
         order = np.argsort(columns[0], kind="stable")
         return [column[order] for column in columns]
 
-    def _parsed_columns(self) -> list[Any]:
+    def _parsed_columns(self) -> list[np.ndarray]:
         points = np.array(self._points, _POINT)
         return [np.ascontiguousarray(points[name]) for name in _POINT.names or ()]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,14 +62,14 @@ class CallShape:
         return cls(size, names, frozenset(whole), 1 if one_at_a_time else size)
 
 
-def first_axis(spec: TensorSpec, parts: Sequence[Any]) -> int | None:
+def first_axis(spec: TensorSpec, parts: Sequence[np.ndarray]) -> int | None:
     """The size of an output's first axis, if it has one."""
     if spec.layout == DENSE:
         return len(parts[0]) if np.ndim(parts[0]) else None
     return len(parts[1]) - 1 if spec.layout == RAGGED else int(parts[2][0])
 
 
-def output_column(spec: TensorSpec, parts: Sequence[Any], *, whole: bool) -> pa.Array:
+def output_column(spec: TensorSpec, parts: Sequence[np.ndarray], *, whole: bool) -> pa.Array:
     """A row for each step along its first axis; or, if `whole`, one row."""
     if spec.layout == DENSE:
         return tensor_column(_plain(parts[0])[np.newaxis] if whole else parts[0])
@@ -114,14 +113,14 @@ def _plain(tensor: object) -> np.ndarray:
     )
 
 
-def _ragged(spec: TensorSpec, parts: Sequence[Any], whole: bool) -> pa.Array:
+def _ragged(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
     column = tensor_column(parts[0])
     for splits in reversed(parts[1:]):
         column = list_array(np.diff(splits), column)
     return list_array(np.array([len(column)]), column) if whole else column
 
 
-def _sparse(spec: TensorSpec, parts: Sequence[Any], whole: bool) -> pa.Array:
+def _sparse(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
     """Each row is its `indices` and `values`. The dense shape is left out: it follows the batch."""
     indices, values, shape = parts
     owners, places = (

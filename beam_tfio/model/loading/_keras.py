@@ -1,7 +1,9 @@
 """A Keras model, behind the same interface as a SavedModel."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from beam_tfio._errors import ModelError
 from beam_tfio.model._signature import DENSE, RAGGED, SPARSE, GraphInfo, Signature, TensorSpec
@@ -9,6 +11,10 @@ from beam_tfio.model.loading._keras_files import load_keras_model
 from beam_tfio.model.loading._meta_graph import DEFAULT_SIGNATURE
 from beam_tfio.model.loading._saved_model import components_of
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
+
+if TYPE_CHECKING:
+    import keras
+    from tensorflow import TypeSpec
 
 
 class KerasRunner:
@@ -50,7 +56,7 @@ class KerasRunner:
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
 
 
-def _input_structure(model: Any) -> Any:
+def _input_structure(model: "keras.Model") -> Any:
     for attribute in ("_inputs_struct", "_nested_inputs", "inputs"):
         structure = getattr(model, attribute, None)
         if structure is not None:
@@ -69,14 +75,14 @@ def _input_structure(model: Any) -> Any:
     )
 
 
-def _output_layer_names(model: Any) -> list[str] | None:
+def _output_layer_names(model: "keras.Model") -> list[str] | None:
     if type(model).__name__ == "Sequential":
         return [model.layers[-1].name]
     names: list[str] | None = getattr(model, "output_names", None)
     return names
 
 
-def _type_spec(tensor: Any) -> Any:
+def _type_spec(tensor: Any) -> "TypeSpec":
     tf = tensorflow()
     if isinstance(tensor, tf.TensorSpec):
         return tensor
@@ -110,7 +116,7 @@ def _paths(structure: object, path: tuple[str | int, ...]) -> Iterator[tuple[str
         yield path
 
 
-def _tensor_spec(name: str, spec: Any) -> TensorSpec:
+def _tensor_spec(name: str, spec: "TypeSpec") -> TensorSpec:
     tf = tensorflow()
     shape = None if spec.shape.rank is None else tuple(spec.shape.as_list())
     if isinstance(spec, tf.RaggedTensorSpec):
@@ -126,7 +132,7 @@ def _tensor_spec(name: str, spec: Any) -> TensorSpec:
     return TensorSpec(name, spec.dtype.name, shape, layout=layout)
 
 
-def _as_tensor(spec: TensorSpec, components: Sequence[Any]) -> Any:
+def _as_tensor(spec: TensorSpec, components: Sequence[np.ndarray]) -> Any:
     tf = tensorflow()
     parts = [tf.constant(part, tf.string if part.dtype == object else None) for part in components]
     if spec.layout == RAGGED:

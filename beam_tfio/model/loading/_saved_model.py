@@ -3,13 +3,16 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_tfio._protos.saved_model_pb2 import MetaGraph
 from beam_tfio.model._signature import Signature, TensorSpec
 from beam_tfio.model.loading._locate import BUNDLE_GRAPH, ModelKind
 from beam_tfio.model.loading._meta_graph import assets_of
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
+
+if TYPE_CHECKING:
+    from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
@@ -72,7 +75,7 @@ class SessionRunner:
             checks = [tf.raw_ops.VarIsInitializedOp(resource=handle) for handle in handles]
         return all(self._session.run(checks))
 
-    def _restore_bundle(self, path: str) -> Any:
+    def _restore_bundle(self, path: str) -> "MetaGraphDef":
         v1 = tensorflow().compat.v1
         with open(os.path.join(path, BUNDLE_GRAPH), "rb") as file:
             meta_graph = v1.MetaGraphDef.FromString(file.read())
@@ -85,7 +88,7 @@ class SessionRunner:
             )
         return meta_graph
 
-    def _initialize(self, path: str, meta_graph: Any, kind: ModelKind) -> None:
+    def _initialize(self, path: str, meta_graph: "MetaGraphDef", kind: ModelKind) -> None:
         """Runs the set-up that TensorFlow's loader leaves to the caller when there is no init op."""
         graph = self._session.graph
         has_init_op = "__saved_model_init_op" in meta_graph.signature_def or any(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from beam_tfio.storage.stores._store import Store
 
@@ -21,7 +21,7 @@ class LocalDisk(Store):
     def open(self, client: AbstractFileSystem, path: str, mode: str, **options: Any) -> Any:
         return open(path, mode)
 
-    def make_durable(self, stream: Any) -> None:
+    def make_durable(self, stream: IO[bytes]) -> None:
         # Without this a power cut can leave an empty file under the name that it moves to.
         stream.flush()
         os.fsync(stream.fileno())
@@ -55,7 +55,7 @@ class LocalDisk(Store):
         os.replace(source, target)
         return True
 
-    def abort(self, stream: Any) -> None:
+    def abort(self, stream: IO[bytes]) -> None:
         stream.close()
 
     def remove(self, client: AbstractFileSystem, path: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import shutil
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from beam_tfio._threads import CONCURRENT_REQUESTS
 
@@ -69,7 +69,7 @@ class Store:
     def open(self, client: AbstractFileSystem, path: str, mode: str, **options: Any) -> Any:
         return client.open(path, mode, **options)
 
-    def make_durable(self, stream: object) -> None:
+    def make_durable(self, stream: IO[bytes]) -> None:
         """Called before a new file is closed."""
 
     def sync_directory(self, path: str) -> None:
@@ -103,7 +103,7 @@ class Store:
                 copy.close()
         return False
 
-    def abort(self, stream: Any) -> None:
+    def abort(self, stream: IO[bytes]) -> None:
         """Closes a new file, without publishing it if it is an upload."""
         from fsspec.spec import AbstractBufferedFile
 
