@@ -60,7 +60,7 @@ def utc_times(seconds: np.ndarray) -> DatetimeIndex:
     """NaT for a wall time that is no date, such as one written in milliseconds."""
     is_date = np.abs(seconds) < _MAX_SECONDS
     micros = np.round(np.where(is_date, seconds, 0) * 1e6).astype("datetime64[us]")
-    micros[~is_date] = np.datetime64("NaT")
+    micros[~is_date] = np.datetime64("NaT", "us")
     return pandas().DatetimeIndex(micros, tz="UTC")
 
 
