@@ -14,7 +14,9 @@ import paramiko
 import pytest
 import requests
 import s3fs
+from aiobotocore.client import AioBaseClient
 from azure.core import exceptions as azure
+from botocore.exceptions import ClientError
 from gcsfs.retry import validate_response
 
 import beam_tfio as tfio
@@ -130,7 +132,8 @@ def from_requests(status):
 
 
 def from_gcs(status):
-    return raised_by(lambda: validate_response(status, b"{}", "b/bucket/o/name"))
+    body = json.dumps({"error": {"code": status, "message": "Refused."}}).encode()
+    return raised_by(lambda: validate_response(status, body, "b/bucket/o/name"))
 
 
 def from_an_azure_upload(status):
@@ -184,11 +187,11 @@ def test_throttling_and_outages_are_retried(faulty, error):
 def test_permission_to_get_but_not_to_list_reads_named_files(request, monkeypatch, name):
     store = request.getfixturevalue(name)
     urls = [store.put(file, framed([b"a"])) for file in ("set/a-00000-of-00001", "run[1]/b")]
-    call_s3, call_gcs = s3fs.S3FileSystem._call_s3, gcsfs.core.GCSFileSystem._call
+    call_s3, call_gcs = AioBaseClient._make_api_call, gcsfs.core.GCSFileSystem._call
 
     async def s3_without_listing(self, method, *arguments, **options):
-        if method.startswith("list_"):
-            raise PermissionError("Access Denied")
+        if method.startswith("List"):
+            raise ClientError({"Error": {"Code": "AccessDenied", "Message": "No."}}, method)
         return await call_s3(self, method, *arguments, **options)
 
     async def gcs_without_listing(self, method, path, *arguments, **options):
@@ -196,7 +199,7 @@ def test_permission_to_get_but_not_to_list_reads_named_files(request, monkeypatc
             raise from_gcs(403)
         return await call_gcs(self, method, path, *arguments, **options)
 
-    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", s3_without_listing)
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", s3_without_listing)
     monkeypatch.setattr(gcsfs.core.GCSFileSystem, "_call", gcs_without_listing)
     assert list(tfio.read_records(urls, storage_options=store.options)) == [b"a", b"a"]
     with pytest.raises(tfio.AccessDeniedError):
