@@ -3,7 +3,8 @@ BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Ibeam_tfio/_protos=protos \
 	$(addprefix beam_tfio/_protos/,$(notdir $(wildcard protos/*.proto)))
 
-.PHONY: demo test test-slow test-servers test-runners test-versions lint bench fuzz protos check-protos
+.PHONY: demo test test-slow test-servers test-runners test-versions test-lowest test-newest \
+	lint bench fuzz protos check-protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -63,17 +64,21 @@ test-runners: .venv/installed-dev
 	$(MAKE) --no-print-directory -j 3 $(ENGINES)/prism $(ENGINES)/flink $(ENGINES)/spark
 	$(BIN)/python -m pytest -n 2 --dist loadgroup --timeout 600 tests/runners $(ARGS)
 
-# The tests on the newest Python, and with the lowest versions that pyproject.toml allows.
-NEWEST_PYTHON ?= python3.13
-test-versions: .venv/installed-dev
-	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) --no-python-downloads .venv-newest
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-newest --editable '.[dev]'
-	.venv-newest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+test-versions: test-lowest test-newest
+
+# The tests with the lowest versions that pyproject.toml allows.
+test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/python -m tests.support.lowest_versions > .venv-lowest/constraints.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-lowest --editable '.[dev]' \
 		--constraint .venv-lowest/constraints.txt
 	.venv-lowest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+NEWEST_PYTHON ?= python3.13
+test-newest: .venv/installed-dev
+	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) --no-python-downloads .venv-newest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-newest --editable '.[dev]'
+	.venv-newest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev check-protos
 	$(BIN)/ruff check .
