@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from beam_tfio._errors import DataError
+from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.columns._schema import (
     for_each_schema,
     is_exact,
@@ -32,7 +33,7 @@ class Certainty(enum.IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class KnownTypes:
+class KnownTypes(HoldsSchemas):
     schema: pa.Schema = dataclasses.field(default_factory=lambda: pa.schema([]))
     certainty: Certainty = Certainty.GUESS
     are_stored: bool = False

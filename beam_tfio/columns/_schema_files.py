@@ -16,6 +16,7 @@ from beam_tfio.columns._schema import (
     canonical_field,
     canonical_schema,
     exact,
+    for_each_schema,
     has_steps,
     is_exact,
     shape_of,
@@ -51,6 +52,7 @@ def load_schema(schema: SchemaLike, storage_options: StorageOptions = None) -> p
     return schema_from_json(schema, "the schema")
 
 
+@for_each_schema
 def pack_schema(schema: pa.Schema) -> bytes:
     """As a manifest and a block of records hold it."""
     return orjson.dumps(schema_to_json(schema))

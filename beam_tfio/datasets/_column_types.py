@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from beam_tfio._errors import DataError
 from beam_tfio.columns._known_types import manifest_schemas
+from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.columns._schema import map_leaves, overlaid, select, widest_stated
 from beam_tfio.datasets._options import InputOptions
 from beam_tfio.examples._features import stored_fields
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from beam_tfio.datasets._data_file import DataFile
 
 
-class ColumnTypes(ABC):
+class ColumnTypes(HoldsSchemas, ABC):
     """It keeps no file, so that it can travel with each task."""
 
     def __init__(

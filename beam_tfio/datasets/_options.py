@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from beam_tfio._errors import OptionError
 from beam_tfio.columns._expressions import Expression
+from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.datasets._registry import ANY_TABLE, TABLES
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.records._fixed_length import RecordLayout
@@ -14,7 +15,7 @@ from beam_tfio.tables._options import TableOptions
 
 
 @dataclass(frozen=True)
-class InputOptions:
+class InputOptions(HoldsSchemas):
     format: str | None = None
     """None finds it from the files."""
     schema: pa.Schema | None = None

@@ -1,6 +1,8 @@
 """Wide, sparse, bloated and partly bad input: the right rows, in blocks of a sound size."""
 
+import copy
 import json
+import pickle
 
 import apache_beam as beam
 import pyarrow as pa
@@ -8,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import beam_tfio as tfio
+from beam_tfio.columns._known_types import KnownTypes
+from beam_tfio.columns._schema_files import load_schema
 from beam_tfio.tables import _guess
 from tests.support.models import export, spec
 from tests.support.oracles import example, unframed, write
@@ -135,3 +139,18 @@ def test_parquet_gets_dictionaries_and_compression_where_they_pay(tmp_path):
         (True, "SNAPPY"),
     ]
     assert pq.read_table(path).to_pylist() == rows
+
+
+def test_a_wide_schema_travels_small_and_comes_back_with_its_notes():
+    schema = load_schema(
+        {
+            "version": 2,
+            "columns": {f"c{i}": ["float64", "float32[2, 3]"][i % 2] for i in range(5000)},
+            "exact_floats": ["c0"],
+        }
+    )
+    types = KnownTypes.exact(schema)
+    assert len(pickle.dumps(types)) < len(pickle.dumps(schema)) / 4
+    for other in (pickle.loads(pickle.dumps(types)), copy.copy(types)):
+        assert other.schema.equals(schema, check_metadata=True)
+        assert other.is_exact

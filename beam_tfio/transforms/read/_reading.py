@@ -16,6 +16,7 @@ from beam_tfio._errors import BeamTfioError, DataError
 from beam_tfio._threads import prefetched
 from beam_tfio.columns._bad_rows import sources_of
 from beam_tfio.columns._known_types import Certainty, KnownTypes
+from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.columns._schema import select
 from beam_tfio.columns._splitting import common_shares
 from beam_tfio.datasets._data_file import Fragment, Item, Request
@@ -53,7 +54,7 @@ class Matching(beam.ParDo):
 
 
 @dataclass(frozen=True)
-class SourceSpec:
+class SourceSpec(HoldsSchemas):
     options: InputOptions
     gives_rows: bool
     key: str | None = None

@@ -12,6 +12,7 @@ from apache_beam.transforms.core import RestrictionProvider
 
 from beam_tfio._collector import collector_paused
 from beam_tfio._threads import lazy
+from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.datasets._column_types import ColumnTypes
 from beam_tfio.datasets._data_file import Fragment
 from beam_tfio.datasets._file_set import cut
@@ -43,7 +44,7 @@ def _unpickled(pickled: bytes) -> Fragments:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(HoldsSchemas):
     index: tuple[int, ...]
     fragments: list[Fragment]
     part_bytes: int | None = None
