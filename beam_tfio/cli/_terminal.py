@@ -1,7 +1,9 @@
 """Showing things to a person: users' text as plain text, and none of the libraries' noise."""
 
 import contextlib
+import itertools
 import logging
+import operator
 import os
 import sys
 import threading
@@ -11,14 +13,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import orjson
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 from beam_tfio.cli._secrets import without_secrets
 
 PROGRESS_SECONDS = 30.0
-_PIPED_WIDTH = 10_000
+# rich takes a millisecond for each line.
+_MOST_FOLDED_LINES = 500
 _KEPT_UNTIL_EXIT: list[contextlib.ExitStack] = []
 _OWN_STREAMS: list[IO[str]] = []
 """The last takes our messages in place of stderr, where the libraries write."""
@@ -56,16 +60,36 @@ def print_json(document: object) -> None:
 def print_table(
     headings: Sequence[str] | None, rows: Iterable[Sequence[object]], right: Sequence[int] = ()
 ) -> None:
-    rows = list(rows)
-    table = Table(box=None, show_header=headings is not None, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(headings or [""] * len(rows[0])):
-        table.add_column(heading, justify="right" if index in right else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    lines = [list(map(plain, row)) for row in [*([headings] if headings else []), *rows]]
+    if sys.stdout.isatty() and len(lines) <= _MOST_FOLDED_LINES:
+        text = _folded(lines, right, has_headings=bool(headings))
+    else:
+        text = _padded(lines, right)
+    print("\n".join(line.rstrip() for line in text))
+
+
+def _folded(lines: list[list[str]], right: Sequence[int], *, has_headings: bool) -> list[str]:
+    """Long cells go on in the next line, within their columns."""
+    table = Table(box=None, show_header=has_headings, pad_edge=False, header_style="bold")
+    for index, heading in enumerate(lines[0]):
+        justify: JustifyMethod = "right" if index in right else "left"
+        table.add_column(Text(heading * has_headings), justify=justify, overflow="fold")
+    for line in lines[has_headings:]:
+        table.add_row(*map(Text, line))
+    console = Console(highlight=False)
     with console.capture() as capture:
         console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    return capture.get().splitlines()
+
+
+def _padded(lines: list[list[str]], right: Sequence[int]) -> list[str]:
+    columns = []
+    for index, cells in enumerate(itertools.zip_longest(*lines, fillvalue="")):
+        widths = list(map(cell_len, cells))
+        widest = max(widths)
+        gaps = [" " * (widest - width) for width in widths]
+        columns.append(map(operator.add, *((gaps, cells) if index in right else (cells, gaps))))
+    return list(map("  ".join, zip(*columns, strict=True)))
 
 
 def amount(number: int, noun: str) -> str:

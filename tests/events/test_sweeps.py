@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 import beam_tfio
 from beam_tfio import Summary
 from tests.events.logs import NAME, point, tensorboard_scalars, write_log, write_trial
-from tests.support.running import cli
+from tests.support.running import cli, on_a_terminal
 
 ACCURACIES = {0.1: [0.25, 0.5, 0.375], 0.01: [0.5, 0.875, 0.75], 0.001: [0.125, 0.25, 0.625]}
 
@@ -274,3 +275,17 @@ def test_a_log_with_a_sidecars_name_is_read_and_a_damaged_one_is_an_error(tmp_pa
     (tmp_path / f"{NAME}.v2").write_bytes(b"no record starts like this")
     with pytest.raises(beam_tfio.CorruptRecordError):
         Summary(tmp_path).scalars()
+
+
+def test_a_heading_is_shown_as_text_and_a_pipe_gets_the_terminal_s_layout(tmp_path):
+    write_trial(tmp_path / "日本", {"[/b]\x1b]0;t\x07": 1}, [(0, 1)])
+    write_trial(tmp_path / "b", {"[/b]\x1b]0;t\x07": 20}, [(1000, 0.5)])
+    command = "events", "best", tmp_path, "--tag", "acc"
+    piped = cli(*command).out.splitlines()
+    assert piped == [
+        "run   value  step  [/b]\\x1b]0;t\\x07",
+        "日本      1     0  1",
+        "b       0.5  1000  20",
+    ]
+    shown = re.sub(r"\x1b\[\d+m", "", on_a_terminal(*command))
+    assert [line.rstrip() for line in shown.splitlines()] == piped
