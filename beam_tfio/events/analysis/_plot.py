@@ -30,6 +30,7 @@ X_LABELS = {"step": "step", "time": "time (UTC)", "relative": "seconds since the
 _MAX_PANELS = 60
 _MAX_LEGEND_ENTRIES = 40
 _FEW_POINTS = 30
+_POINTS_DRAWN_AT_ONCE = 2000
 _PANEL_INCHES = (4.6, 3.2)
 _INK, _FAINT, _GRID = "#222222", "#666666", "#e6e6e6"
 _DASHES = ("-", "--", ":", "-.")
@@ -113,8 +114,12 @@ def plot(analysis: Analysis, names: list[str] | None, style: PlotStyle) -> Figur
 
 
 def render(figure: Figure, file_format: str) -> bytes:
+    from matplotlib import rc_context
+
     content = io.BytesIO()
-    figure.savefig(content, format=file_format, facecolor="white")
+    # Drawn in one piece, a long noisy line takes gigabytes, or overflows the renderer.
+    with rc_context({"agg.path.chunksize": _POINTS_DRAWN_AT_ONCE}):
+        figure.savefig(content, format=file_format, facecolor="white")
     return content.getvalue()
 
 
