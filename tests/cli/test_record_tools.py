@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -107,6 +108,13 @@ def test_cat_is_whole_when_piped(tmp_path):
         "raw",
     ]
     assert len(cli("cat", url, "-n", 2).out.splitlines()) == 2
+
+
+def test_cat_gives_each_float_the_digits_that_numpy_does(tmp_path):
+    floats = np.random.default_rng(0).integers(0, 1 << 32, 5000, np.uint32).view(np.float32)
+    floats = floats[np.isfinite(floats)]
+    url = write(tmp_path / "data", [example(f=[*floats.tolist(), -np.inf])])
+    assert json.loads(cli("cat", url).out) == {"f": [*map(float, floats.astype(str)), "-Infinity"]}
 
 
 def test_on_a_terminal_lists_are_shortened_and_text_stays_text(tmp_path):

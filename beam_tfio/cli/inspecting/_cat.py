@@ -100,18 +100,21 @@ def _decoded(record: bytes) -> Any:
     message = parse(record)
     if message is None:
         return jsonable(record)
-    return {
-        name: jsonable(_shortest(feature.value), name) for name, feature in features_of(message)
-    }
+    return {name: _shown(feature.value, name) for name, feature in features_of(message)}
 
 
-def _shortest(value: object) -> Any:
-    """Floats with only the digits that tell one float32 from the next."""
-    if not isinstance(value, list) or not value:
-        return value
-    if isinstance(value[0], float):
-        return np.array(value, np.float32).astype(str).astype(np.float64).tolist()
-    return list(map(_shortest, value))
+def _shown(values: list[Any] | None, name: str) -> Any:
+    """Floats get only the digits that tell one float32 from the next."""
+    if not values or isinstance(values[0], int):
+        return values
+    if isinstance(values[0], bytes):
+        return [jsonable(value, name) for value in values]
+    if not isinstance(values[0], float):
+        return [_shown(step, name) for step in values]
+    text = orjson.dumps(np.array(values, np.float32), option=orjson.OPT_SERIALIZE_NUMPY)
+    # orjson writes null for a float that is not finite.
+    pairs = zip(orjson.loads(text), values, strict=True)
+    return [jsonable(value) if short is None else short for short, value in pairs]
 
 
 def shortened(value: object) -> str:
