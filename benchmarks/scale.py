@@ -20,7 +20,7 @@ from benchmarks.commands import COMMAND
 GROWTH = 10
 LONG_SECONDS = 5
 """A run that is longer than this is not repeated."""
-REPORT_BYTES = 1 << 16
+ROWS_OUT = r"^(?:rows out +|Wrote )([\d,]+)"
 # A child inherits its parent's peak memory, so a small process stands between.
 MEASURE = """
 import resource, subprocess, sys
@@ -44,7 +44,8 @@ class Form(NamedTuple):
 class Job(NamedTuple):
     form: Form
     arguments: tuple[str, ...]
-    reports_rows: bool = False
+    counts: str | None = ROWS_OUT
+    """Finds the numbers in its output that add up to the input's rows. An empty match is one row."""
 
 
 class Cost(NamedTuple):
@@ -116,17 +117,21 @@ def laid_out(setting, form, label, bodies):
     return setting.made(f"{form.name}-{label}", make)
 
 
-def measure(arguments, rows):
+def measure(arguments, rows, counts=ROWS_OUT):
     command = [sys.executable, "-c", MEASURE, COMMAND, *map(str, arguments)]
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
         seconds = time.perf_counter() - started
-        output.seek(max(0, output.tell() - REPORT_BYTES))
+        output.seek(0)
         report = output.read().decode(errors="replace")
-    if done.returncode or (rows and not re.search(rf"(rows out +|Wrote ){rows:,}\b", report)):
-        raise SystemExit(f"Expected {rows} rows of {arguments}:\n{report}{done.stderr}")
-    return Cost(seconds, int(report.split()[-1]) / 1024)
+    if done.returncode or (rows and rows != sum_of(counts, report)):
+        raise SystemExit(f"Expected {rows} rows of {arguments}:\n{report[-2000:]}{done.stderr}")
+    return Cost(seconds, int(report.rsplit(maxsplit=1)[-1]) / 1024)
+
+
+def sum_of(counts, report):
+    return sum(int(n.replace(",", "") or 1) for n in re.findall(counts, report, re.MULTILINE))
 
 
 def costs(setting, job):
@@ -146,7 +151,7 @@ def costs(setting, job):
         shutil.copytree(data, directory / "in", copy_function=link_to)
         places = {"input": directory / "in", "output": directory / "out"}
         arguments = [str(argument).format(**places) for argument in job.arguments]
-        return measure(arguments, rows if job.reports_rows else None)
+        return measure(arguments, job.counts and rows, job.counts)
 
     for label, (bodies, rows) in cases.items():
         data = laid_out(setting, form, label, bodies)
@@ -163,24 +168,25 @@ def jobs_of_each_command(setting):
     in_and_out = "--input", "{input}", "--output", "{output}"
     model = inputs.parsing_model(setting)
 
-    def on_events(action, *flags, reports_rows=False):
-        return Job(logs, ("events", action, "{input}", *flags), reports_rows)
+    def on_events(action, *flags, counts=None):
+        return Job(logs, ("events", action, "{input}", *flags), counts)
 
+    # best, aggregate and plot drop the repeated steps of the larger input, so they have no count.
     return {
-        "predict": Job(records, ("predict", "--model", model, *in_and_out), reports_rows=True),
-        "convert CSV": Job(csv_form(setting), ("convert", *in_and_out), reports_rows=True),
-        "convert records": Job(records, ("convert", *in_and_out), reports_rows=True),
-        "inspect": Job(records, ("inspect", "{input}")),
-        "inspect --stats": Job(records, ("inspect", "--stats", "{input}")),
-        "cat": Job(record_form(setting, 100_000), ("cat", "{input}")),
-        "verify": Job(records, ("verify", "{input}")),
-        "index": Job(records, ("index", "{input}")),
-        "events list": on_events("list"),
+        "predict": Job(records, ("predict", "--model", model, *in_and_out)),
+        "convert CSV": Job(csv_form(setting), ("convert", *in_and_out)),
+        "convert records": Job(records, ("convert", *in_and_out)),
+        "inspect": Job(records, ("inspect", "{input}"), r"^records +([\d,]+)"),
+        "inspect --stats": Job(records, ("inspect", "--stats", "{input}"), r"^([\d,]+) rows"),
+        "cat": Job(record_form(setting, 100_000), ("cat", "{input}"), r"^\{()"),
+        "verify": Job(records, ("verify", "{input}"), r"^OK: ([\d,]+)"),
+        "index": Job(records, ("index", "{input}"), r"([\d,]+) records?$"),
+        "events list": on_events("list", counts=r" scalar +([\d,]+)"),
         "events best": on_events("best", "--tag", events.TAGS[0], "--mode", "min"),
         "events aggregate": on_events("aggregate", "--output", "{output}.csv"),
         "events plot": on_events("plot", "--tag", events.TAGS[0], "--output", "{output}.png"),
-        "events export": on_events("export", "--output", "{output}.csv", reports_rows=True),
-        "events copy": on_events("copy", "--output", "{output}"),
+        "events export": on_events("export", "--output", "{output}.csv", counts=ROWS_OUT),
+        "events copy": on_events("copy", "--output", "{output}", counts=r"^Copied ([\d,]+)"),
     }
 
 
