@@ -41,8 +41,11 @@ from beam_tfio.columns.conversion._objects import is_objects, objects_in
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64, VALUE_TYPES
 from beam_tfio.examples._nesting import as_declared, as_stored, flattened, gathered, spread
 
-_STORED_AS_THEY_ARE = frozenset(VALUE_TYPES.values())
-_STORED_AS_BYTES = frozenset([pa.string(), pa.binary()])
+_NEEDING_NO_CHECK = {
+    **{value_type: value_type for value_type in VALUE_TYPES.values()},
+    **dict.fromkeys([pa.string(), pa.binary()], pa.large_binary()),
+}
+"""The types whose every value can be stored, each with the type that it is stored as."""
 
 
 def kind_for(data_type: pa.DataType, exact: bool = False) -> str | None:
@@ -168,10 +171,12 @@ def _map_values(name: str, array: pa.Array, convert: Callable[[pa.Array], pa.Arr
 
 
 def _stored(name: str, array: pa.Array, narrowed: Counter[str], exact: bool) -> pa.Array:
-    if array.type in _STORED_AS_THEY_ARE:
-        return array
-    if array.type in _STORED_AS_BYTES:
-        return array.cast(pa.large_binary())
+    is_plain_list = pa.types.is_list(array.type) and not array.values.null_count
+    value_type = array.type.value_type if is_plain_list else array.type
+    if (stored_type := _NEEDING_NO_CHECK.get(value_type)) is not None:
+        if stored_type == value_type:
+            return array
+        return array.cast(pa.list_(stored_type) if is_plain_list else stored_type)
 
     def convert(values: pa.Array) -> pa.Array:
         kind = kind_for(values.type, exact)

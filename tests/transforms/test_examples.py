@@ -2,6 +2,7 @@ import datetime
 import decimal
 import json
 import math
+from collections import Counter
 
 import apache_beam as beam
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pytest
 import tensorflow as tf
 
 import beam_tfio as tfio
+from beam_tfio.columns._batch import RowBatch
+from beam_tfio.examples._rows import rows_to_records
 from tests.support.oracles import COMPRESS, example, sequence_example, write
 from tests.support.running import collect, counter, pipeline, run, workers
 
@@ -88,6 +91,26 @@ def test_null_empty_and_values_stay_apart():
         | tfio.DecodeExamples()
     )
     assert [row["x"] for row in collect(decoded)] == [None, [], [0], [0, 1], None]
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3], [0.5, 1.5, 2.5], ["a", "é", ""], [b"a", b"\xff", b""]]
+)
+@pytest.mark.parametrize("is_null_cut_off", [False, True])
+def test_a_slice_of_lists_is_encoded_without_what_lies_outside_it(values, is_null_cut_off):
+    leaf = pa.float32() if isinstance(values[0], float) else pa.array(values).type
+    first = [None if is_null_cut_off else values[2]]
+    # The third list is null, but has a value behind it.
+    lists = pa.ListArray.from_arrays(
+        [0, 1, 3, 4, 4, 5, 7],
+        pa.array(first + values * 2, leaf),
+        mask=pa.array([False, False, True, False, False, False]),
+    )
+    records = rows_to_records(RowBatch.of({"x": lists}, 6).slice(1, 5), Counter())
+    stored = [value.encode() if isinstance(value, str) else value for value in values]
+    (empty,) = rows_to_records(RowBatch.of({"x": pa.array([[]], lists.type)}, 1), Counter())
+    expected = [example(x=stored[:2]), example(), empty, example(x=stored[:1])]
+    assert list(map(parsed, records)) == list(map(parsed, expected))
 
 
 def test_narrowing_is_counted_and_can_be_avoided(tmp_path):
