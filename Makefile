@@ -4,7 +4,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -Ibeam_tfio/_protos=protos \
 	$(addprefix beam_tfio/_protos/,$(notdir $(wildcard protos/*.proto)))
 
 .PHONY: demo test test-slow test-servers test-runners test-versions test-lowest test-newest \
-	lint bench fuzz protos check-protos
+	servers engines lint bench fuzz protos check-protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -47,8 +47,10 @@ $(SERVERS)/installed-azurite: tests/servers/package.json
 $(SERVERS)/hadoop: tests/servers/pom.xml
 	$(copy-jars)
 
-test-servers: .venv/installed-dev
+servers:
 	$(MAKE) --no-print-directory -j 2 $(SERVERS)/installed-azurite $(SERVERS)/hadoop
+
+test-servers: .venv/installed-dev servers
 	$(BIN)/python -m pytest -n 3 tests/servers $(ARGS)
 
 # The engines need Go, Maven and Java 17. Their versions are fixed, since Beam's Python SDK can
@@ -60,8 +62,10 @@ $(ENGINES)/prism:
 $(ENGINES)/flink $(ENGINES)/spark: $(ENGINES)/%: tests/runners/%.pom.xml
 	$(copy-jars)
 
-test-runners: .venv/installed-dev
+engines:
 	$(MAKE) --no-print-directory -j 3 $(ENGINES)/prism $(ENGINES)/flink $(ENGINES)/spark
+
+test-runners: .venv/installed-dev engines
 	$(BIN)/python -m pytest -n 2 --dist loadgroup --timeout 600 tests/runners $(ARGS)
 
 test-versions: test-lowest test-newest
