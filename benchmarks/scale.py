@@ -151,7 +151,7 @@ def costs(setting, job):
         shutil.copytree(data, directory / "in", copy_function=link_to)
         places = {"input": directory / "in", "output": directory / "out"}
         arguments = [str(argument).format(**places) for argument in job.arguments]
-        return measure(arguments, job.counts and rows, job.counts)
+        return measure(arguments, rows if job.counts else None, job.counts)
 
     for label, (bodies, rows) in cases.items():
         data = laid_out(setting, form, label, bodies)

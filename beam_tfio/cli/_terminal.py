@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import operator
 import os
 import sys
 import threading
@@ -71,11 +70,12 @@ def print_table(
 def _folded(lines: list[list[str]], right: Sequence[int], *, has_headings: bool) -> list[str]:
     """Long cells go on in the next line, within their columns."""
     table = Table(box=None, show_header=has_headings, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(lines[0]):
+    headings, *rows = lines if has_headings else [[""] * len(lines[0]), *lines]
+    for index, heading in enumerate(headings):
         justify: JustifyMethod = "right" if index in right else "left"
-        table.add_column(Text(heading * has_headings), justify=justify, overflow="fold")
-    for line in lines[has_headings:]:
-        table.add_row(*map(Text, line))
+        table.add_column(Text(heading), justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
     console = Console(highlight=False)
     with console.capture() as capture:
         console.print(table)
@@ -87,8 +87,8 @@ def _padded(lines: list[list[str]], right: Sequence[int]) -> list[str]:
     for index, cells in enumerate(itertools.zip_longest(*lines, fillvalue="")):
         widths = list(map(cell_len, cells))
         widest = max(widths)
-        gaps = [" " * (widest - width) for width in widths]
-        columns.append(map(operator.add, *((gaps, cells) if index in right else (cells, gaps))))
+        pairs = zip(cells, (" " * (widest - width) for width in widths), strict=True)
+        columns.append([gap + cell if index in right else cell + gap for cell, gap in pairs])
     return list(map("  ".join, zip(*columns, strict=True)))
 
 
