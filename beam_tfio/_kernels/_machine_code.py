@@ -14,12 +14,16 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
 import numpy as np
 
 from beam_tfio._kernels import _compiler, _primitives
 from beam_tfio._kernels._compiler import ArgumentTypes
+
+if TYPE_CHECKING:
+    from llvmlite.binding import TargetMachine
 
 P = ParamSpec("P")
 
@@ -114,17 +118,17 @@ def _write(path: Path, code: bytes) -> bool:
 
 
 @functools.cache
-def _llvm() -> Any:
+def _llvm() -> ModuleType:
     from llvmlite import binding
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding
+    return cast(ModuleType, binding)
 
 
 def _processor() -> tuple[str, str]:
     return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
 
 
-def _target_machine() -> Any:
+def _target_machine() -> "TargetMachine":
     return _llvm().Target.from_default_triple().create_target_machine(*_processor(), 3, jit=True)

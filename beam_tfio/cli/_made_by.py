@@ -8,7 +8,7 @@ import orjson
 from beam_tfio.records._find import InputFile
 
 
-def makers_of(files: Iterable[InputFile]) -> list[Any]:
+def makers_of(files: Iterable[InputFile]) -> list[dict[str, Any]]:
     return list(map(orjson.loads, dict.fromkeys(file.made_by for file in files if file.made_by)))
 
 

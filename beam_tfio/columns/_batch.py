@@ -96,7 +96,7 @@ class RowBatch(Block):
             for name, column in self.columns.items()
         }
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         # Arrow pickles the whole buffer behind a slice.
         columns = {name: pa.concat_arrays([column]) for name, column in self.columns.items()}
         return self.of, (columns, len(self), self.sources, self.schema), {"rank": self.rank}

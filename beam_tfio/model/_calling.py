@@ -9,7 +9,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +22,11 @@ from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, TensorSpec
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import CallShape, first_axis, output_column, tensor_column
-from beam_tfio.model.feeding._feeds import Tensors, tensors_for
+from beam_tfio.model.feeding._feeds import Components, tensors_for
 from beam_tfio.model.feeding._instances import Instances
 from beam_tfio.model.feeding._tensors import Regroup, lengths_of
 from beam_tfio.model.loading._load import load
-from beam_tfio.model.loading._tensorflow import RejectedError, running
+from beam_tfio.model.loading._tensorflow import RejectedError, Tensors, running
 
 _MOST_COMPARISONS = 8
 _LOG = logging.getLogger("beam_tfio")
@@ -37,14 +37,14 @@ class Prepared(NamedTuple):
 
     instances: Instances
     calls: CallShape
-    tensors: dict[str, Tensors]
+    tensors: dict[str, Components]
     lengths: dict[str, Indices]
     seconds: float
 
 
 class Call(NamedTuple):
-    inputs: dict[str, Tensors]
-    results: Any
+    inputs: dict[str, Components]
+    results: Tensors
     """The components of each output."""
     lengths: dict[str, Indices]
     """Of each padded input's rows."""

@@ -1,11 +1,10 @@
 """From a URL and options to one version, one graph and one signature."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from beam_tfio._errors import ModelError
-from beam_tfio.model._options import Names, listed, names_in
+from beam_tfio.model._options import ModelOptions, Names, listed, names_in
 from beam_tfio.model._signature import GraphInfo, Signature
 from beam_tfio.model.loading._keras import KerasRunner
 from beam_tfio.model.loading._load import LoadOptions, load
@@ -21,7 +20,7 @@ class Chosen(NamedTuple):
     load_options: LoadOptions
 
 
-def choose(model: Url, options: Mapping[str, Any]) -> Chosen:
+def choose(model: Url, options: ModelOptions) -> Chosen:
     load_options = LoadOptions(
         names_in(options.get("imports")),
         options.get("custom_objects") or {},

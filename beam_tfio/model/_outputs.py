@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow as pa
 from beam_tfio._errors import ModelError, OptionError
 from beam_tfio.columns._arrays import as_tensor, is_list, tensor_array
 from beam_tfio.columns._schema import leaf_type
-from beam_tfio.model._options import columns_by_output, listed
+from beam_tfio.model._options import ModelOptions, columns_by_output, listed
 from beam_tfio.model._signature import DENSE, Signature, TensorSpec
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
@@ -104,7 +103,7 @@ class Outputs:
         return self.scalars and self.ranking is not None and self.ranking.count == 1
 
 
-def choose_outputs(model: str, signature: Signature, options: Mapping[str, Any]) -> Outputs:
+def choose_outputs(model: str, signature: Signature, options: ModelOptions) -> Outputs:
     outputs = {spec.name: spec for spec in signature.outputs}
     names = columns_by_output(options.get("outputs"))
     if names is None:
@@ -136,7 +135,7 @@ def _unwrapped(column: pa.Array) -> pa.Array:
     return column if is_list(values.type) else values
 
 
-def _ranking(specs: tuple[TensorSpec, ...], options: Mapping[str, Any]) -> Ranking | None:
+def _ranking(specs: tuple[TensorSpec, ...], options: ModelOptions) -> Ranking | None:
     count, labels = options.get("top_k"), options.get("labels")
     if count is None and labels is None:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_tfio._errors import DataError, ModelError, OptionError
 from beam_tfio.model._choosing import Chosen
-from beam_tfio.model._options import IMAGE, listed
+from beam_tfio.model._options import IMAGE, ModelOptions, listed
 from beam_tfio.model._outputs import Outputs, choose_outputs
 from beam_tfio.model._signature import (
     DENSE,
@@ -84,7 +84,7 @@ class Plan:
         return self.decode.get(spec.name, IMAGE if is_obvious else None) == IMAGE
 
 
-def make_plan(name: str, chosen: Chosen, options: Mapping[str, Any]) -> Plan:
+def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
     signature, mapped = chosen.signature, options.get("inputs") or {}
     dtypes = dtypes_taken(signature)
     plan = Plan(
@@ -114,7 +114,9 @@ def dtypes_taken(signature: Signature) -> dict[str, str | None]:
     return {spec.name: spec.dtype for spec in signature.inputs if not spec.parsing} | features
 
 
-def _as_text_for_strings(values: Mapping[str, Any], dtypes: Mapping[str, Any]) -> dict[str, Any]:
+def _as_text_for_strings(
+    values: Mapping[str, Any], dtypes: Mapping[str, str | None]
+) -> dict[str, Any]:
     """A command cannot tell `--fill zip=0` from a number."""
     return {
         name: str(value) if dtypes.get(name) == STRING and type(value) in (int, float) else value

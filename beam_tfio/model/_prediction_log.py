@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_tfio._protos.prediction_log_pb2 import PredictionLog
+from beam_tfio._protos.prediction_log_pb2 import ExamplesRequest, PredictionLog
 from beam_tfio.columns._arrays import FlatTensor, as_tensor, flat_tensor, is_bytes
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns.conversion._to_python import to_python
@@ -44,7 +44,7 @@ def _flat(value: object) -> list[Any]:
     return values
 
 
-def _add_example(request: Any, plan: Plan, row: dict[str, Any]) -> None:
+def _add_example(request: ExamplesRequest, plan: Plan, row: dict[str, Any]) -> None:
     assert plan.lone_input is not None
     request.input.example_list.examples.extend(_flat(row[INPUT_PREFIX + plan.lone_input.name]))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from beam_tfio._errors import OptionError
 from beam_tfio.columns.conversion._json_text import jsonable
@@ -40,10 +40,10 @@ class Scoring:
     batch_size: int | None
     max_batch_bytes: int
     prediction_logs: bool
-    shown_options: tuple[Mapping[str, Any], ...]
-    """Each model's, with no secret."""
+    shown_options: tuple[Mapping[str, object], ...]
+    """Each model's options, with secrets hidden."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """A model that changes its variables is loaded anew for each."""
+    """Identifies a run. A model that changes its variables is loaded anew for each run."""
 
     @functools.cached_property
     def output_columns(self) -> list[str]:
@@ -92,7 +92,7 @@ class Scoring:
 
 
 def identity_of(model: Mapping[str, Any]) -> object:
-    """Of a model's provenance, what its rows hang on."""
+    """The parts of a model's provenance that decide its rows."""
     options = {
         k: v
         for k, v in model["options"].items()
@@ -104,7 +104,10 @@ def identity_of(model: Mapping[str, Any]) -> object:
 def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
     check_options(options)
     entries = entries_of(models)
-    chosen = {name: choose(url, {**options, **own}) for name, (url, own) in entries.items()}
+    chosen = {
+        name: choose(url, cast(ModelOptions, {**options, **own}))
+        for name, (url, own) in entries.items()
+    }
     each: dict[str, dict[str, Any]] = (
         {name: dict(options) for name in entries} if "" in entries else _shared_out(options, chosen)
     )
@@ -112,7 +115,7 @@ def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
         merged = {key: each[name].get(key, {}) | dict(own[key]) for key in BY_INPUT if own.get(key)}
         each[name] |= own | merged
     scoring = Scoring(
-        tuple(make_plan(name, chosen[name], each[name]) for name in entries),
+        tuple(make_plan(name, chosen[name], cast(ModelOptions, each[name])) for name in entries),
         Keep(names_in(options.get("keep"))),
         options.get("batch_size"),
         options.get("max_batch_bytes", MAX_BATCH_BYTES),
@@ -149,8 +152,8 @@ def _shared_out(
     return each
 
 
-def _shown(options: Mapping[str, Any]) -> dict[str, Any]:
-    def hidden(name: str, value: object) -> Any:
+def _shown(options: Mapping[str, Any]) -> dict[str, object]:
+    def hidden(name: str, value: object) -> object:
         if isinstance(value, Mapping):
             return {str(key): hidden(str(key), inner) for key, inner in value.items()}
         if isinstance(value, (str, bytes)) and is_secret_name(name):
@@ -159,7 +162,7 @@ def _shown(options: Mapping[str, Any]) -> dict[str, Any]:
             return [hidden(name, item) for item in value]
         return hide_url_secrets(value) if isinstance(value, str) else jsonable(value)
 
-    shown = {}
+    shown: dict[str, object] = {}
     for name, value in options.items():
         if (
             name == "storage_options"
@@ -171,14 +174,12 @@ def _shown(options: Mapping[str, Any]) -> dict[str, Any]:
             name == "outputs" and not isinstance(value, Mapping)
         ):
             value = names_in(value)
-        is_names = name in ("inputs", "outputs", "decode")
-        shown[name] = (
-            str(Location(value))
-            if name == "labels"
-            else jsonable(value)
-            if is_names
-            else hidden("", value)
-        )
+        if name == "labels":
+            shown[name] = str(Location(value))
+        elif name in ("inputs", "outputs", "decode"):  # These hold only names, never a secret.
+            shown[name] = jsonable(value)
+        else:
+            shown[name] = hidden("", value)
     return shown | ({} if options.get("batched", True) else {"batched": False})
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from beam_tfio._errors import OptionError
 
@@ -15,6 +15,8 @@ try:
     fast_zlib: Any = isal_zlib
 except ImportError:
     fast_zlib = zlib
+
+T = TypeVar("T")
 
 AUTO = "auto"
 PLAIN = "none"
@@ -131,7 +133,7 @@ def without_codec_extension(name: str) -> str:
     return stem if dot + extension.lower() in _BY_EXTENSION else name
 
 
-def _or(value: object, default: object) -> Any:
+def _or(value: T | None, default: T) -> T:
     return default if value is None else value
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from beam_tfio._errors import OptionError, StorageError
 from beam_tfio._extras import missing_extra
@@ -28,7 +28,7 @@ _LOCAL_PREFIX = re.compile(r"^(file|local)://")
 class _Connection(NamedTuple):
     store: Store
     clients: Clients
-    filesystem_class: Any
+    filesystem_class: type[AbstractFileSystem]
     """That of the link which holds the path."""
     process: int
     """A forked child must not use its parent's sockets and threads."""
@@ -209,11 +209,11 @@ class Location:
             clients = pool_for((classes[outer], server), store, connect)
         return _Connection(store, clients, classes.get(self.protocol, classes[outer]), os.getpid())
 
-    def _filesystem_class(self, protocol: str) -> Any:
+    def _filesystem_class(self, protocol: str) -> type[AbstractFileSystem]:
         import fsspec
 
         try:
-            return fsspec.get_filesystem_class(protocol)
+            return cast(type, fsspec.get_filesystem_class(protocol))
         except ImportError as error:
             if protocol in EXTRAS:
                 raise missing_extra(f"Opening {self}", *EXTRAS[protocol]) from None

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from beam_tfio._blocks import BLOCK_BYTES
 from beam_tfio._errors import AccessDeniedError, BeamTfioError, StorageError
@@ -15,6 +15,9 @@ from beam_tfio.storage._listed_file import SeekableFile, check_unchanged, open_f
 from beam_tfio.storage._listing import Entry
 from beam_tfio.storage._retry import Attempts, retrying
 from beam_tfio.storage.stores._faults import FaultKind, kind_of_fault
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # Stored bytes come in bigger pieces than inflated ones: large plain records gain from it.
 _STORED_BLOCKS = 2
@@ -177,7 +180,7 @@ class ChunkStream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         target = memoryview(buffer).cast("B")
         filled = 0
         while filled < len(target):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import uuid
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from beam_tfio._errors import StorageError
 from beam_tfio.storage._codecs import fast_zlib
@@ -57,7 +57,7 @@ class NewFile:
         with contextlib.suppress(Exception), location.client() as client:
             location.store.remove(client, location.path)
 
-    def _open(self) -> Any:
+    def _open(self) -> IO[bytes]:
         self._loan = self.location.client()
         try:
             return _open_new(self.location, self._loan.client)
@@ -126,5 +126,5 @@ def create(location: Location, content: bytes, via: Location) -> bool:
     return True
 
 
-def _open_new(location: Location, client: AbstractFileSystem) -> Any:
+def _open_new(location: Location, client: AbstractFileSystem) -> IO[bytes]:
     return in_directory(location, client, lambda: location.store.open(client, location.path, "wb"))

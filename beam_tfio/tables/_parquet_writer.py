@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,9 @@ from beam_tfio.storage._reading import RetryingFile, in_blocks
 from beam_tfio.storage.shards._shard_file import Shard, ShardFile
 from beam_tfio.storage.shards._shard_names import ShardNames
 from beam_tfio.tables._widening import ColumnarFormat
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_VALUES, _WIDE_SAMPLE_ROWS = 4096, 1024
@@ -67,7 +70,7 @@ class _Sink(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "ReadableBuffer") -> int:
         self._chunks.append(bytes(data))
         self._position += len(self._chunks[-1])
         return len(self._chunks[-1])

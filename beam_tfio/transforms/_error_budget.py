@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection, TaggedOutput
@@ -61,14 +61,14 @@ class Outcomes:
         self._failures = 0
 
     def good(
-        self, rows: int, wrap: Callable[[Any], Any] = lambda value: value
+        self, rows: int, wrap: Callable[[int], object] = lambda value: value
     ) -> Iterable[TaggedOutput]:
         """Counts rows that went in, since a step may give more or fewer."""
         if self.limits and self.limits.threshold < 1:
             yield TaggedOutput(FAILURES, wrap(rows))
 
     def bad(
-        self, failure: Failure, wrap: Callable[[Any], Any] = lambda value: value
+        self, failure: Failure, wrap: Callable[[Failure], object] = lambda value: value
     ) -> TaggedOutput:
         assert self.limits is not None
         count("rows_failed")
@@ -80,6 +80,10 @@ class Outcomes:
 class RowsAndFailures(NamedTuple):
     rows: PCollection
     failures: PCollection
+
+
+StepOutput: TypeAlias = "PCollection | RowsAndFailures"
+"""What a step gives: its rows, and with an error budget its failures too."""
 
 
 class Tolerant(beam.PTransform[Any, Any]):
@@ -105,7 +109,9 @@ class Tolerant(beam.PTransform[Any, Any]):
         vars(other).update(attributes)
         return other
 
-    def _apply(self, elements: PCollection, label: str, step: beam.ParDo, finish: _Finish) -> Any:
+    def _apply(
+        self, elements: PCollection, label: str, step: beam.ParDo, finish: _Finish
+    ) -> StepOutput:
         return apply_with_limits(elements, label, step, self._limits, finish)
 
 
@@ -115,7 +121,7 @@ def apply_with_limits(
     step: beam.ParDo,
     limits: Limits | None,
     finish: _Finish,
-) -> Any:
+) -> StepOutput:
     """Applies a ParDo that yields blocks and its `Outcomes`. `finish` gets the blocks."""
     step = step.with_output_types(Block)
     if limits is None:

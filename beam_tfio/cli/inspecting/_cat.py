@@ -82,28 +82,28 @@ def _rows(files: FileSet, arguments: Namespace) -> Iterator[Block]:
         yield from in_batches(selection.apply(kept), _BATCH_ROWS)
 
 
-def _values(block: RecordBlock) -> Iterator[Any]:
+def _values(block: RecordBlock) -> Iterator[object]:
     """In the types that a manifest gives; or else each feature as a list."""
     if block.schema is None:
         yield from map(_decoded, block)
         return
     schema = unpack_schema(block.schema)
     for batch in in_batches(block, _BATCH_ROWS):
-        values: dict[int, Any] = {}
+        values: dict[int, object] = {}
         for positions, part, rows in set_apart(lambda some: records_to_rows(some, schema), batch):
             found = map(_decoded, part) if isinstance(rows, Exception) else map(jsonable, rows)
             values.update(zip(positions.tolist(), found, strict=True))
         yield from (values[position] for position in range(len(batch)))
 
 
-def _decoded(record: bytes) -> Any:
+def _decoded(record: bytes) -> object:
     message = parse(record)
     if message is None:
         return jsonable(record)
     return {name: _shown(feature.value, name) for name, feature in features_of(message)}
 
 
-def _shown(values: list[Any] | None, name: str) -> Any:
+def _shown(values: list[Any] | None, name: str) -> object:
     """Floats get only the digits that tell one float32 from the next."""
     if not values or isinstance(values[0], int):
         return values

@@ -118,7 +118,9 @@ def _masked(column: pa.Array) -> np.ndarray:
     return np.ma.MaskedArray(np.where(is_valid, values, dtype.type(0)), ~is_valid)
 
 
-def _to_pandas(column: pa.Array, pandas: ModuleType) -> Any:
+def _to_pandas(
+    column: pa.Array, pandas: ModuleType
+) -> "pd.Series | pd.api.extensions.ExtensionArray":
     """pandas' usual types where they lose nothing, and its Arrow types elsewhere."""
     types, data_type = pa.types, column.type
     if types.is_floating(data_type):

@@ -28,7 +28,7 @@ class NanosecondTime(datetime.time):
             return super().isoformat(timespec)
         return f"{super().isoformat('microseconds')}{self.nanosecond:03}"
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return (*super().__reduce_ex__(protocol), vars(self))
 
 

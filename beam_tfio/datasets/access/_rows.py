@@ -88,7 +88,10 @@ class RowReader:
         return (item for item in items if isinstance(item, RowBatch))
 
     def chosen(
-        self, columns: tuple[str, ...] | None, seed: Any, shard: tuple[int, int] | None
+        self,
+        columns: tuple[str, ...] | None,
+        seed: int | list[int] | None,
+        shard: tuple[int, int] | None,
     ) -> Iterator[RowBatch]:
         if seed is None and shard is None:
             return self.all(columns)

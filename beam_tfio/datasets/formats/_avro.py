@@ -120,8 +120,8 @@ class AvroFile(ChunkedFile):
         return _TIMES[logical] if logical in _TIMES else self._arrow_type(kind, column, named)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
-        """The file after its header, and that."""
+    def _opened(self) -> Iterator[tuple[RetryingFile, Any]]:
+        """The file, positioned after its header, and the header."""
         with RetryingFile(self.input.entry) as stream:
             try:
                 if stream.read(4) != fastavro.read.MAGIC:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from beam_tfio._blocks import Block
 from beam_tfio.events._discovery import Run
@@ -65,7 +64,7 @@ class Logs:
         """By run and tag. First and last are in the order of writing."""
         found: dict[tuple[str, str, str], Series] = {}
 
-        def add(first_step: int, last: Any, count: int) -> None:
+        def add(first_step: int, last: Row, count: int) -> None:
             key = last.run, last.tag, KIND_OF_ROW[type(last)]
             if before := found.get(key):
                 first_step, count = before.first_step, before.count + count

@@ -12,7 +12,7 @@ from beam_tfio._errors import DataError
 from beam_tfio._protos import tensor_pb2
 from beam_tfio._protos.event_pb2 import Event, SummaryMetadata, SummaryValue
 from beam_tfio._protos.hparams_pb2 import HParamsPluginData
-from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Scalar, Tensor, Text
+from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Row, Scalar, Tensor, Text
 
 _HPARAMS_TAG = "_hparams_/session_start_info"
 _AUDIO_IS_WAV = b"\x10\x0b"  # The audio plugin's metadata: field 2, the encoding, is 11.
@@ -48,7 +48,7 @@ def is_row(item: object) -> bool:
     return frozenset(getattr(item, "_fields", ())) in _FILLERS
 
 
-def _event_of(row: Any) -> Event:
+def _event_of(row: Row) -> Event:
     try:
         event = Event(wall_time=row.wall_time, step=operator.index(row.step))
         _FILLERS[frozenset(row._fields)](event.summary.value.add(tag=row.tag), row)
@@ -65,7 +65,9 @@ def _set_plugin(value: SummaryValue, plugin: str, content: bytes = b"") -> None:
     value.metadata.plugin_data.content = content
 
 
-def _set_tensor(value: SummaryValue, dtype: Any, shape: Iterable[int]) -> tensor_pb2.Tensor:
+def _set_tensor(
+    value: SummaryValue, dtype: tensor_pb2.DataType, shape: Iterable[int]
+) -> tensor_pb2.Tensor:
     value.tensor.dtype = dtype
     value.tensor.tensor_shape.SetInParent()
     for size in shape:

@@ -13,6 +13,7 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.runners.runner import PipelineRunner
 
 from beam_tfio._errors import OptionError
 from beam_tfio._extras import import_extra
@@ -92,7 +93,7 @@ def _check_before_submitting(runner: Any, flags: list[str]) -> None:
     runner.create_job_service_handle = check_and_connect
 
 
-def _embedded_runner(workers: int, channel: Path) -> Any:
+def _embedded_runner(workers: int, channel: Path) -> PipelineRunner:
     if workers == 1:
         return embedded_runner()
     command = [sys.executable, "-m", "beam_tfio.jobs._worker_main", str(channel)]

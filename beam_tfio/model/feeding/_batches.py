@@ -46,7 +46,7 @@ class Batch:
         """`rows`, which are those at `positions`, with their keys and stamps again."""
         cuts = np.searchsorted(positions, self._bounds).tolist()
 
-        def run_of(index: int) -> tuple[Any, int]:
+        def run_of(index: int) -> tuple[object, int]:
             part = self._parts[index]
             return part.stamp, index if isinstance(part.block, KeyedBlock) else -1
 

@@ -33,7 +33,8 @@ from beam_tfio.model.feeding._tensors import (
     sparse,
 )
 
-Tensors = list[np.ndarray]
+Components = list[np.ndarray]
+"""The arrays that make up one tensor: one if it is dense, and several if it is ragged or sparse."""
 
 
 class Feed(NamedTuple):
@@ -98,14 +99,14 @@ def encoded_cells(feed: Feed) -> list[bytes]:
 
 def tensors_for(
     plan: Plan, spec: TensorSpec, feed: Feed, calls: CallShape, extra_padding: int = 0
-) -> Tensors:
+) -> Components:
     """The input's components, with the row as the first axis even for an unbatched input."""
     is_batched = spec.name not in calls.unbatched
     row_shape: Shape = spec.shape[1:] if is_batched and spec.shape else spec.shape
     if encoding := encoding_of(plan, spec, feed):
         feed = feed._replace(column=_decoded(plan, spec, feed, encoding), is_records=False)
 
-    def convert(cells: Cells) -> Tensors:
+    def convert(cells: Cells) -> Components:
         if spec.layout != DENSE:
             return ragged(cells, spec) if spec.layout == RAGGED else sparse(cells, spec)
         if feed.is_records:
@@ -141,8 +142,8 @@ def _decoded(plan: Plan, spec: TensorSpec, feed: Feed, encoding: str) -> Cells:
 
 
 def _naming(
-    feed: Feed, spec: TensorSpec, convert: Callable[[Cells], Tensors], shape_hint: str = ""
-) -> Tensors:
+    feed: Feed, spec: TensorSpec, convert: Callable[[Cells], Components], shape_hint: str = ""
+) -> Components:
     """Bad rows are found in this column alone, so that the others still share one call of the model."""
     column = feed.column
 

@@ -14,7 +14,7 @@ from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime
 
 if TYPE_CHECKING:
     import keras
-    from tensorflow import TypeSpec
+    from tensorflow import RaggedTensor, SparseTensor, Tensor, TypeSpec
 
 
 class KerasRunner:
@@ -82,7 +82,7 @@ def _output_layer_names(model: "keras.Model") -> list[str] | None:
     return names
 
 
-def _type_spec(tensor: Any) -> "TypeSpec":
+def _type_spec(tensor: "keras.KerasTensor | TypeSpec") -> "TypeSpec":
     tf = tensorflow()
     if isinstance(tensor, tf.TensorSpec):
         return tensor
@@ -132,7 +132,9 @@ def _tensor_spec(name: str, spec: "TypeSpec") -> TensorSpec:
     return TensorSpec(name, spec.dtype.name, shape, layout=layout)
 
 
-def _as_tensor(spec: TensorSpec, components: Sequence[np.ndarray]) -> Any:
+def _as_tensor(
+    spec: TensorSpec, components: Sequence[np.ndarray]
+) -> "Tensor | RaggedTensor | SparseTensor":
     tf = tensorflow()
     parts = [tf.constant(part, tf.string if part.dtype == object else None) for part in components]
     if spec.layout == RAGGED:

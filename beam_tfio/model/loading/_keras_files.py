@@ -6,12 +6,15 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_tfio._errors import ModelError
 from beam_tfio._extras import import_extra
 from beam_tfio.model.loading._locate import CHECKPOINT, KERAS_TOPOLOGY
 from beam_tfio.model.loading._tensorflow import summary_of
+
+if TYPE_CHECKING:
+    from keras import Model
 
 _CODE_CLASSES = ("Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer")
 _OWN_PACKAGES = ("keras", "tf_keras")
@@ -23,7 +26,7 @@ _SUPPLY_IT = "Pass it in custom_objects, or name a module that registers it in i
 
 def load_keras_model(
     path: str, custom_objects: dict[str, Any], allow_code: bool
-) -> tuple[Any, str, str | None]:
+) -> tuple["Model", str, str | None]:
     """The model, the version of Keras that wrote it, and a description of any code that it holds."""
     config, version = _read_config(path)
     keras = _keras_for(version)
@@ -102,7 +105,7 @@ def _keras_for(version: str) -> ModuleType:
     return keras
 
 
-def _stored_code(config: object, is_supplied: Callable[[Any], bool]) -> Iterator[str]:
+def _stored_code(config: object, is_supplied: Callable[[object], bool]) -> Iterator[str]:
     """What in a topology would run code of the file's choosing. Keras 2 checks little of it."""
     if isinstance(config, dict):
         class_name, module = config.get("class_name"), config.get("module")

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from beam_tfio._protos.saved_model_pb2 import MetaGraph
 from beam_tfio.model._signature import Signature, TensorSpec
@@ -123,5 +125,5 @@ class FunctionRunner:
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
 
 
-def components_of(tensor: object) -> list[Any]:
+def components_of(tensor: object) -> list[np.ndarray]:
     return [part.numpy() for part in tensorflow().nest.flatten(tensor, expand_composites=True)]

@@ -59,7 +59,7 @@ class CommitPlan:
         def name(file: Location) -> str:
             return relative_name(file, self.prefix)
 
-        def moves(steps: list[Move]) -> list[Any]:
+        def moves(steps: list[Move]) -> list[list[object]]:
             return [[name(s.source), name(s.target), s.size, s.crc32] for s in steps]
 
         document = {
@@ -126,7 +126,7 @@ def _parse(document: Any, location: Location) -> CommitPlan:
             raise ValueError(name)
         return location.parent.child(name)
 
-    def moves(rows: Any) -> list[Move]:
+    def moves(rows: list[tuple[str, str, int, int]]) -> list[Move]:
         return [Move(file(old), file(new), int(size), int(crc)) for old, new, size, crc in rows]
 
     if document["format"] != FORMAT:

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import thread  # noqa: F401  Its exit hook must be older than ours.
-from typing import Any
+from types import FrameType
 
 _LOG = logging.getLogger("beam_tfio")
 _changed = threading.Condition()
@@ -20,12 +20,12 @@ def uninterrupted(output: object) -> Iterator[None]:
     """A first Ctrl-C takes effect once the block has ended, and a second at once."""
     is_main = threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(signal.SIGINT) if is_main else None
-    held: list[Any] = []
+    held: list[tuple[int, FrameType | None]] = []
 
-    def hold(*arguments: Any) -> None:
+    def hold(number: int, frame: FrameType | None) -> None:
         if held and callable(handler):
-            handler(*arguments)
-        held.append(arguments)
+            handler(number, frame)
+        held.append((number, frame))
         _LOG.warning("Finishing the changes to %s first. Ctrl-C again stops at once.", output)
 
     with _changed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from beam_tfio.storage.stores._store import Store
 
@@ -18,7 +18,9 @@ class LocalDisk(Store):
     shares_client = True
     moves_are_certain = True
 
-    def open(self, client: AbstractFileSystem, path: str, mode: str, **options: Any) -> Any:
+    def open(
+        self, client: AbstractFileSystem, path: str, mode: str, **options: object
+    ) -> IO[bytes]:
         return open(path, mode)
 
     def make_durable(self, stream: IO[bytes]) -> None:

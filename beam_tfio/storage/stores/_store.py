@@ -66,8 +66,11 @@ class Store:
         """Whether what `fetch` gave is surely of that version. If not, the file is looked up."""
         return False
 
-    def open(self, client: AbstractFileSystem, path: str, mode: str, **options: Any) -> Any:
-        return client.open(path, mode, **options)
+    def open(
+        self, client: AbstractFileSystem, path: str, mode: str, **options: object
+    ) -> IO[bytes]:
+        stream: IO[bytes] = client.open(path, mode, **options)
+        return stream
 
     def make_durable(self, stream: IO[bytes]) -> None:
         """Called before a new file is closed."""

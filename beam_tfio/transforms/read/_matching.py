@@ -1,7 +1,7 @@
 """From a source's patterns, or from its elements, to tasks."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -66,7 +66,7 @@ class Match(beam.DoFn):
                 (index,), Fragments(group), part_bytes if workers > 1 else None, schema, types
             )
 
-    def _files(self, elements: Any) -> FileSet:
+    def _files(self, elements: Iterable[object]) -> FileSet:
         if self.inputs:
             return FileSet(
                 self.inputs.locations(),

@@ -29,7 +29,7 @@ from beam_tfio.records._block import Failure, RecordBlock
 from beam_tfio.records._find import Finder, InputFile
 from beam_tfio.records._reader import Claim
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.transforms._error_budget import Limits, Outcomes, apply_with_limits
+from beam_tfio.transforms._error_budget import Limits, Outcomes, StepOutput, apply_with_limits
 from beam_tfio.transforms._reporting import count, count_loss, timed
 from beam_tfio.transforms._sketch import Sketch
 from beam_tfio.transforms._upstream import (
@@ -86,7 +86,7 @@ class SourceSpec(HoldsSchemas):
         limits: Limits | None = None,
         *,
         may_be_empty: bool = False,
-    ) -> Any:
+    ) -> StepOutput:
         source, pipeline = self._within(limits), begin.pipeline
         find = functools.partial(inputs.files_now, source.options)
         if isinstance(pipeline, Sketch):
@@ -99,7 +99,7 @@ class SourceSpec(HoldsSchemas):
 
     def from_elements(
         self, patterns: PCollection, storage_options: StorageOptions, limits: Limits | None = None
-    ) -> Any:
+    ) -> StepOutput:
         source = self._within(limits)
         is_one_table = self.gives_rows and patterns.is_bounded and patterns.windowing.is_default()
         lists = patterns | (
@@ -143,7 +143,7 @@ class SourceSpec(HoldsSchemas):
         find: Callable[[], list[InputFile]],
         *,
         is_one_table: bool,
-    ) -> Any:
+    ) -> StepOutput:
         workers = parallelism(elements.pipeline)
         schema_of = functools.partial(self._schema_of, is_one_table) if self.gives_rows else None
         matching = Matching(match, workers, schema_of)
@@ -175,7 +175,7 @@ class SourceSpec(HoldsSchemas):
 
         return self.finished(tasks, read, declare)
 
-    def sketched(self, sketch: Sketch, files: FileSet) -> Any:
+    def sketched(self, sketch: Sketch, files: FileSet) -> StepOutput:
         source = (
             self.with_schema(files.schema() if self.schema is None else self.schema)
             if self.gives_rows
@@ -188,7 +188,7 @@ class SourceSpec(HoldsSchemas):
 
     def finished(
         self, tasks: PCollection, read: beam.DoFn, declare: Callable[[PCollection], Upstream]
-    ) -> Any:
+    ) -> StepOutput:
         value: Any = Any if self.gives_rows or self.coder else bytes
         element_type = {None: value, "file": tuple[str, value], "source": tuple[Any, value]}[
             self.key

@@ -1,7 +1,5 @@
 """Beam's view of a span of a record file, so that a runner can split it while it is read."""
 
-from typing import Any
-
 from apache_beam.io.iobase import RestrictionProgress, RestrictionTracker
 
 from beam_tfio.records._spans import Boundary, Span
@@ -33,7 +31,7 @@ class SpanTracker(RestrictionTracker):
         self._span = span._replace(stop=cut)
         return self._span, Span(cut, span.stop, self._claimed or span.anchor)
 
-    def current_progress(self) -> Any:
+    def current_progress(self) -> RestrictionProgress:
         reached = self._span.stop if self._is_done else self._first_unclaimed()
         return RestrictionProgress(
             completed=reached - self._span.start, remaining=self._span.stop - reached

@@ -8,8 +8,10 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.core import RestrictionProvider
 
+from beam_tfio._blocks import Block
 from beam_tfio._collector import collector_paused
 from beam_tfio._threads import lazy
 from beam_tfio.columns._pickling import HoldsSchemas
@@ -21,7 +23,9 @@ from beam_tfio.records._reader import Claim
 from beam_tfio.records._spans import Boundary, Span
 from beam_tfio.transforms.read._span_tracker import SpanTracker
 
-Read = Callable[[Iterable[Fragment], "pa.Schema | None", Claim | None], Iterator[Any]]
+Read = Callable[
+    [Iterable[Fragment], "pa.Schema | None", Claim | None], Iterator[Block | TaggedOutput]
+]
 
 
 class Fragments(list[Fragment]):
@@ -74,7 +78,7 @@ class Task(HoldsSchemas):
             for one in self.fragments[span.start : span.stop]
         )
 
-    def run(self, read: Read, span: Span, claim: Claim) -> Iterator[Any]:
+    def run(self, read: Read, span: Span, claim: Claim) -> Iterator[Block | TaggedOutput]:
         def claimed() -> Iterator[Fragment]:
             for index, fragment in enumerate(
                 fetched(self.fragments[span.start : span.stop]), span.start

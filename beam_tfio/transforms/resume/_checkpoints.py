@@ -78,8 +78,8 @@ def _parsed(document: Any) -> Checkpoint:
     return Checkpoint(Position(*document["start"]), Position(*document["stop"]), outputs)
 
 
-def _to_json(value: Shard | KnownTypes | Tally) -> Any:
-    def plain(item: Any) -> Any:
+def _to_json(value: Shard | KnownTypes | Tally) -> object:
+    def plain(item: Any) -> object:
         item = item.serialize().to_pybytes() if isinstance(item, pa.Schema) else item
         return base64.b64encode(item).decode() if isinstance(item, bytes) else list(item)
 

@@ -57,7 +57,7 @@ class FusedStep:
         )
 
 
-def _parameters_of(fn: Any) -> Mapping[str, inspect.Parameter]:
+def _parameters_of(fn: beam.DoFn | None) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(fn.process).parameters if fn else {}
     except ValueError:

@@ -14,6 +14,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.pvalue import PCollection
+from apache_beam.runners.runner import PipelineRunner
 
 from beam_tfio._errors import JobError
 
@@ -132,8 +133,10 @@ def teach_bundle_based_runner(explode: Callable[[Any], Iterator[Any]]) -> bool:
     return all(receivers)
 
 
-def embedded_runner(worker_command: str | None = None) -> Any:
-    runner = require("runners.portability.fn_api_runner", "FnApiRunner", "Running a job here")
+def embedded_runner(worker_command: str | None = None) -> PipelineRunner:
+    runner: Callable[..., PipelineRunner] = require(
+        "runners.portability.fn_api_runner", "FnApiRunner", "Running a job here"
+    )
     if worker_command is None:
         return runner()
     environment = require("transforms.environments", "SubprocessSDKEnvironment", "--workers")
