@@ -15,7 +15,7 @@ _FIXED_SIZE = frozenset([int, float, bool, type(None)])
 
 
 def block_bytes_for(columns: int) -> int:
-    """Each column of a block has a fixed cost, so wide rows need larger blocks."""
+    """The size of a block. It grows with the columns, since each has a fixed cost."""
     return min(max(BLOCK_BYTES, columns << 15), 16 * BLOCK_BYTES)
 
 

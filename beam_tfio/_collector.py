@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """For code that makes many objects. They would set off walks of the whole heap."""
+    """Pauses garbage collection. Making many objects would set off walks of the whole heap."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

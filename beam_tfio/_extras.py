@@ -17,7 +17,10 @@ def missing_extra(purpose: str, module: str, extra: str) -> MissingExtraError:
 
 
 def import_large(module: str, *, freeze: bool = False) -> ModuleType:
-    """`freeze` hides its objects from later collections. Only the process's owner may ask for it."""
+    """Imports a module with the garbage collector paused.
+
+    `freeze` hides its objects from later collections. Only the process's owner may ask for it.
+    """
     if module in sys.modules:
         return importlib.import_module(module)
     with collector_paused():

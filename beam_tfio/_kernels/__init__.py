@@ -13,7 +13,7 @@ _blocks_expected = 1
 
 
 def is_worth_compiling(plain_seconds: float) -> bool:
-    """Takes a guess at how long some work takes uncompiled. Once it says yes, it always does."""
+    """Whether the estimates of uncompiled work so far outweigh compiling. A yes is final."""
     global _plain_seconds
     _plain_seconds += plain_seconds * _blocks_expected
     return _plain_seconds >= _PLAIN_SECONDS
@@ -26,6 +26,6 @@ def expect_blocks(count: int) -> None:
 
 
 def never_compile() -> None:
-    """For a command whose reader waits for its first lines."""
+    """Turns compiling off, for a command whose reader waits for its first lines."""
     global _plain_seconds
     _plain_seconds = -math.inf

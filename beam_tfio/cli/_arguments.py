@@ -20,7 +20,7 @@ from beam_tfio.cli.events._arguments import add_events
 
 
 class _StoreOne(argparse.Action):
-    """argparse would drop an earlier value in silence."""
+    """Refuses a flag's second value, where argparse would drop the first in silence."""
 
     def __call__(
         self,
@@ -43,7 +43,7 @@ class _Parser(argparse.ArgumentParser):
         self.register("action", None, _StoreOne)
 
     def error(self, message: str) -> NoReturn:
-        """One line, like every other error. With no command, the list of them is what helps."""
+        """Exits with one line, like every other error. With no command, it lists them."""
         if message.endswith("required: COMMAND"):
             self.exit(2, self.format_help())
         self.exit(2, f"beam-tfio: error: {without_secrets(message)}. See {self.prog} --help.\n")

@@ -50,7 +50,7 @@ def is_up_to_date(source: Input, output: Output) -> bool:
 
 
 def _refuse_what_cannot_go_on(arguments: Namespace) -> None:
-    """These options need all of the rows at once."""
+    """Refuses options that need all of the rows at once, in a job that resumes or appends."""
     flags: dict[str, object] = {"--limit": arguments.limit is not None}
     if arguments.resume:
         flags["--shuffle"] = (

@@ -31,7 +31,7 @@ def models_of(arguments: Namespace) -> tuple[Models, ModelOptions]:
 
 
 def _urls_by_name(texts: list[str]) -> dict[str, str]:
-    """A lone model needs no name. One of several with none is called after its directory."""
+    """Each model's URL. One of several with no name is called after its directory."""
     urls = {}
     for text in texts:
         named = None if os.path.exists(text) else _NAMED.fullmatch(text)

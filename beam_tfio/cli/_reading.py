@@ -49,5 +49,5 @@ def patterns(arguments: Namespace) -> list[Location]:
 
 
 def files_to_sample(files: list[T]) -> list[T]:
-    """A few, from across the input."""
+    """A few files, from across the input."""
     return files[:: -(-len(files) // _MAX_SAMPLED_FILES)]

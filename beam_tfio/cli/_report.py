@@ -18,7 +18,10 @@ _SURE_TO_FILL_ROWS = 100
 def report(
     outcome: Outcome, output: Output, splits: Iterable[str] = (), *, all_rows: bool, started: float
 ) -> None:
-    """`all_rows` says that each row that was read is either written or set aside."""
+    """Prints a job's closing report.
+
+    `all_rows` says that each row that was read is either written or set aside.
+    """
     if not outcome.is_finished:
         say("The job was described, and not run.")
         return

@@ -48,7 +48,7 @@ def complain(label: str, message: str, details: Iterable[str] = ()) -> None:
 
 
 def tell(label: str, message: str) -> None:
-    """For a message that can hold no secret. A URL in it keeps its query."""
+    """Prints a message that can hold no secret. A URL in it keeps its query."""
     print(f"beam-tfio: {label}: {plain(message)}", file=_own_stderr(), flush=True)
 
 
@@ -151,7 +151,7 @@ class _Warnings(logging.Handler):
 
 @contextlib.contextmanager
 def own_messages_only(verbose: bool, *, until_exit: bool) -> Iterator[None]:
-    """After a failure Beam's threads go on complaining, hence `until_exit`."""
+    """Hides the libraries' logs. `until_exit` is for Beam's threads, which log on after a failure."""
     ours, root, handler = (
         logging.getLogger("beam_tfio"),
         logging.getLogger(),
@@ -192,7 +192,7 @@ def _messages_to(stream: IO[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _native_stderr_hidden() -> Iterator[None]:
-    """TensorFlow's C++ code, Beam's workers and their processes write straight to descriptor 2."""
+    """Hides descriptor 2, to which TensorFlow's C++ code and Beam's workers write directly."""
     libraries, encoding = sys.stderr, sys.stderr.encoding
     if sys.stderr is not sys.__stderr__:
         yield  # Somebody else is capturing it.

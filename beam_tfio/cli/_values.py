@@ -44,12 +44,12 @@ def pair(text: str) -> tuple[str, str]:
 
 
 def fields_by_input(text: str) -> list[tuple[str, str]]:
-    """`x=a,b,y=c` gives x the fields a and b."""
+    """Parses `x=a,b,y=c`, which gives x the fields a and b."""
     return [(name, field) for name, fields in _assignments(text) for field in fields.split(",")]
 
 
 def values_by_name(text: str) -> list[tuple[str, Any]]:
-    """A value that is JSON is taken as such."""
+    """Parses `name=value` pairs. A value that is JSON is taken as such."""
     return [(name, _from_json(value)) for name, value in _assignments(text)]
 
 
@@ -58,7 +58,7 @@ def _assignments(text: str) -> list[tuple[str, str]]:
 
 
 def new_names(text: str) -> list[tuple[str, str]]:
-    """A name alone stays as it is."""
+    """Parses `old=new` pairs. A name alone stays as it is."""
     return [pair(item) if "=" in item else (item, item) for item in text.split(",") if item]
 
 
@@ -124,7 +124,7 @@ def fractions(text: str) -> dict[str, float]:
 
 
 def storage_options(arguments: Namespace, role: str | None = None) -> dict[str, Any]:
-    """A dot in a name nests it. A value that is JSON is taken as such."""
+    """The options for fsspec. A dot in a name nests it, and a JSON value is taken as such."""
     options: dict[str, Any] = {}
     pairs = arguments.storage_option + (
         getattr(arguments, f"{role}_storage_option") if role else []

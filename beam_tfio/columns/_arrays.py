@@ -42,7 +42,7 @@ def is_bytes(data_type: pa.DataType) -> bool:
 
 @functools.cache
 def numpy_dtype(data_type: pa.DataType) -> np.dtype:
-    """Arrow's own `to_pandas_dtype` needs pandas to be installed."""
+    """The matching numpy dtype. Arrow's own `to_pandas_dtype` needs pandas to be installed."""
     return np.asarray(pa.array([], data_type).to_numpy(zero_copy_only=False)).dtype
 
 

@@ -57,7 +57,7 @@ def _part(block: Any, positions: Indices) -> Any:
 
 
 def _with_sources(result: Any, block: Block, positions: Indices) -> Any:
-    """Records know where they were read only while they follow each other with no gap."""
+    """Gives rows back the sources that their records lose when a part is taken with gaps."""
     is_lost = isinstance(block, RecordBlock) and isinstance(result, RowBatch) and not result.sources
     if is_lost and len(result) == len(positions) and (sources := sources_of(block)):
         return RowBatch(result.data, sources.take(positions))
@@ -80,7 +80,7 @@ def bad_cells(
 
 
 def naming_bad_cells(convert: Callable[[pa.Array], R], cells: pa.Array) -> R:
-    """Searches this column alone, and each different value once."""
+    """Converts a column, or raises BadRowsError. Each different text is searched once."""
     try:
         return convert(cells)
     except DataError as error:
@@ -96,7 +96,7 @@ def naming_bad_cells(convert: Callable[[pa.Array], R], cells: pa.Array) -> R:
 
 
 def by_column(convert: Callable[[C], R], columns: Iterable[C]) -> list[R]:
-    """Goes on after a column that names bad rows, so that one error names those of all."""
+    """Converts each column. One BadRowsError names the bad rows of them all."""
     results = []
     reasons: dict[int, str] = {}
     for column in columns:
@@ -119,7 +119,7 @@ def sources_of(block: Block) -> SourceBlock | None:
 
 
 def failure_of(one: Block, reason: str) -> Failure:
-    """Takes a block of one element."""
+    """The Failure for a block of one element."""
     (instance,) = one
     if is_keyed(instance) and isinstance(instance[0], Source):
         return Failure(instance[1], instance[0], reason)

@@ -76,14 +76,14 @@ class RowBatch(Block):
         return self.of(columns, len(self), self.sources, schema)
 
     def cast(self, schema: pa.Schema) -> Self:
-        """Exactly the schema's columns. One that the rows lack is null."""
+        """The rows with exactly the schema's columns. One that they lack is null."""
         if self.schema.equals(schema, check_metadata=True):
             return self
         columns = conform_columns(self._typed_columns(schema), schema, len(self))
         return self.of(columns, len(self), self.sources, schema)
 
     def typed(self, stated: pa.Schema | None = None) -> Self:
-        """With one canonical type for each column: the stated one, if there is one."""
+        """The rows with one canonical type for each column: the stated one, if there is one."""
         stated = pa.schema([]) if stated is None else stated
         rows = self.with_columns(self._typed_columns(stated)) if has_objects(self.schema) else self
         return rows.cast(overlaid(canonical_schema(rows.schema), stated))
@@ -108,13 +108,13 @@ def has_objects(schema: pa.Schema) -> bool:
 
 
 def type_in(schema: pa.Schema, name: str) -> pa.DataType:
-    """The null type for a column that the schema lacks."""
+    """A column's type, or the null type if the schema lacks it."""
     index = schema.get_field_index(name)
     return pa.null() if index < 0 else schema.field(index).type
 
 
 def concat_columns(columns: Sequence[pa.Array], name: str) -> pa.Array:
-    """Each value stays what it was: integers beside floats do not become floats."""
+    """Joins columns with no change of value: integers beside floats do not become floats."""
     if len({column.type for column in columns}) == 1:
         return pa.concat_arrays(columns)
     schemas = [canonical_schema(pa.schema({name: column.type})) for column in columns]

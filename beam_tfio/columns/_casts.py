@@ -9,7 +9,7 @@ EXACT_IN_FLOAT64 = 1 << 53
 
 
 def cast_numbers(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Raises DataError with a phrase that fits after "field 'x'"."""
+    """Casts numbers, or raises DataError with a phrase that fits after "field 'x'"."""
     if values.dtype == dtype:
         return values
     if (

@@ -39,7 +39,10 @@ def conform_columns(
 
 
 def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
-    """Raises DataError or an Arrow error, unless the only change is one float type to another."""
+    """Casts an array without changing its values.
+
+    Raises DataError or an Arrow error, unless the only change is one float type to another.
+    """
     types, source = pa.types, array.type
     if source == target:
         return array

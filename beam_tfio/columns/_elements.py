@@ -66,7 +66,7 @@ def in_batches(block: B, max_rows: int = BLOCK_ROWS) -> Iterator[B]:
 
 
 def in_usual_sizes(block: Block) -> Iterator[Block]:
-    """Rows take many times their size while they are turned into text."""
+    """Cuts up a large block, since rows take many times their size while they become text."""
     rows = block.values if isinstance(block, KeyedBlock) else block
     count = len(block)
     if isinstance(rows, RowBatch):
@@ -151,7 +151,7 @@ def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = 
 
 
 def typed_as_declared(block: Block, types: KnownTypes, stated: pa.Schema | None) -> RowBatch:
-    """For a writer: every column that is stated or known for certain, in that type, and any others."""
+    """The rows for a writer. A column whose type is stated, or is certain, gets that type."""
     types = types.of_kind(are_stored=False)
     declared = types.schema if types.is_exact else pa.schema([])
     if stated is not None:

@@ -29,7 +29,7 @@ _threads = threading.local()
 
 
 class Expression:
-    """A wrong one is an OptionError. One that fails on some value is a DataError."""
+    """An SQL expression. A wrong one is an OptionError; one that fails on a value, a DataError."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -67,7 +67,7 @@ class Expression:
         return cast(result.combine_chunks(), canonical(result.type))
 
     def tree(self) -> Any:
-        """As DuckDB's parser sees it, in its JSON form."""
+        """The syntax tree from DuckDB's parser, in its JSON form."""
         return _statement(self.text)["statements"][0]["node"]["select_list"][0]
 
     @classmethod

@@ -20,12 +20,15 @@ Hashes = NDArray[np.uint64]
 
 
 def split_hashes(texts: pa.Array, seed: int) -> Hashes:
-    """Changing this, or a row's text, would move rows between users' training and evaluation sets."""
+    """The hashes by which a split assigns rows.
+
+    Changing this, or a row's text, would move rows between users' training and evaluation sets.
+    """
     return mixed(np.fromiter(map(crc32c, texts.to_pylist()), np.uint64, len(texts)), seed + 1)
 
 
 def content_hashes(texts: pa.Array) -> Hashes:
-    """Of 64 bits, so that only equal rows have equal hashes."""
+    """A hash of each text. It has 64 bits, so that only equal rows have equal hashes."""
     digests = [hashlib.blake2s(text, digest_size=8).digest() for text in texts.to_pylist()]
     return np.frombuffer(b"".join(digests), "<u8")
 

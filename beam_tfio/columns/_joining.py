@@ -15,14 +15,17 @@ T = TypeVar("T")
 
 
 def layout_of(block: Block) -> object:
-    """Equal for blocks that can be joined with no change of type."""
+    """A value that is equal for blocks that can be joined with no change of type."""
     if isinstance(block, KeyedBlock):
         return layout_of(block.values)
     return type(block), getattr(block, "schema", None)
 
 
 def concat(blocks: Sequence[Block]) -> Block:
-    """Blocks of different kinds, and records stored in different ways, become single elements."""
+    """Joins blocks end to end.
+
+    Blocks of different kinds, and records stored in different ways, become single elements.
+    """
     parts: Any = blocks
     first = blocks[0]
     if len(blocks) == 1:
@@ -69,7 +72,7 @@ def concat_batches(batches: Sequence[RowBatch]) -> RowBatch:
 
 
 def small_batches_joined(items: Iterable[T]) -> Iterator[T | RowBatch]:
-    """Each batch has a fixed cost. An item that is no batch is passed on at once."""
+    """Joins small batches, since each has a fixed cost. Other items are passed on at once."""
     held: list[RowBatch] = []
     rows = nbytes = 0
     for item in items:
@@ -86,7 +89,7 @@ def small_batches_joined(items: Iterable[T]) -> Iterator[T | RowBatch]:
 
 
 def joined_sources(all_blocks: Sequence[SourceBlock | None]) -> SourceBlock | None:
-    """None unless all are known."""
+    """The blocks' sources end to end, or None unless all are known."""
     blocks = [block for block in all_blocks if block is not None]
     if len(blocks) < len(all_blocks):
         return None

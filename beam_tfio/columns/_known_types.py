@@ -57,14 +57,14 @@ class KnownTypes(HoldsSchemas):
         return self.certainty is Certainty.EXACT
 
     def of_kind(self, *, are_stored: bool) -> "KnownTypes":
-        """Nothing, if a step has turned records into rows or rows into records."""
+        """These types, or none if a step has turned records into rows or rows into records."""
         return self if self.are_stored == are_stored else KnownTypes(are_stored=are_stored)
 
     def at_most(self, certainty: Certainty) -> "KnownTypes":
         return dataclasses.replace(self, certainty=min(self.certainty, certainty))
 
     def after(self, change: Callable[[pa.Schema], pa.Schema]) -> "KnownTypes":
-        """Of rows. An error is raised only if the types that caused it are more than a guess."""
+        """The rows' types after a change. Its error is ignored if the types were only a guess."""
         rows = self.of_kind(are_stored=False)
         try:
             return dataclasses.replace(rows, schema=change(rows.schema))
@@ -75,7 +75,7 @@ class KnownTypes(HoldsSchemas):
 
 
 def merged(all_types: Iterable[KnownTypes]) -> KnownTypes:
-    """Of the elements of all together."""
+    """The types of several collections' elements together."""
     all_types = list(all_types)
     return functools.reduce(_merge, all_types) if all_types else KnownTypes()
 
@@ -121,7 +121,10 @@ def _merge(first: KnownTypes, second: KnownTypes) -> KnownTypes:
 
 
 def _alike(first: KnownTypes, second: KnownTypes) -> list[pa.Schema]:
-    """An Example stores a value as a list of one, so either can stand beside a list."""
+    """Both schemas, with a list for each column that either has as a list.
+
+    An Example stores a value as a list of one, so either can stand beside a list.
+    """
     both = first.schema, second.schema
     lists = {f.name for schema in both for f in schema if leaf_type(f.type)[0] == 1}
     return [

@@ -25,7 +25,7 @@ _VOLATILE = ("rand", "uuid", "nextval", "now", "current", "today", "transaction"
 
 
 class Bounds(NamedTuple):
-    """Each has a row for each group. A null bound is not known."""
+    """The bounds of columns' values, with a row for each group. A null bound is not known."""
 
     constants: RowBatch
     """The columns that have one value in all rows of a group."""
@@ -38,7 +38,7 @@ class Bounds(NamedTuple):
 
 
 def may_match(condition: str, bounds: Bounds) -> NDArray[np.bool_]:
-    """False only for a group in which no row can meet the condition."""
+    """A flag for each group, which is False only if no row in it can meet the condition."""
     return _may_match(_tree_of(condition), bounds)
 
 
@@ -87,7 +87,7 @@ def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray
 
 
 def _columns_in(tree: object) -> set[str] | None:
-    """None if its value hangs on more than the columns."""
+    """The columns that an expression uses, or None if its value depends on more than those."""
     nodes = list(_nodes(tree))
     if any(word in node.get("function_name", "") for node in nodes for word in _VOLATILE):
         return None

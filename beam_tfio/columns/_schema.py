@@ -62,7 +62,7 @@ def inexact(field: pa.Field) -> pa.Field:
 
 
 def shape_of(field: pa.Field) -> tuple[int, ...] | None:
-    """Of each row's tensor, which is stored flat. The first size may be -1, for any."""
+    """The shape of each row's tensor, which is stored flat. The first size may be -1, for any."""
     note = (field.metadata or {}).get(_SHAPE)
     return None if note is None else tuple(map(int, note.split(b",")))
 
@@ -120,7 +120,7 @@ def leaf_type(data_type: pa.DataType) -> tuple[int, pa.DataType]:
 
 
 def spread_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
-    """With each struct's fields in its place, under dotted names. A list of structs gives lists."""
+    """The fields with structs spread out under dotted names. A list of structs gives lists."""
     for field in fields:
         if pa.types.is_struct(leaf_type(field.type)[1]):
             yield from spread_fields(fields_inside(field))
@@ -202,7 +202,7 @@ def shape_conflict(first: pa.Field, second: pa.Field, places: tuple[str, str]) -
 def widest_stated(
     schemas: Iterable[tuple[pa.Schema, str]], given: pa.Schema, columns: Sequence[str] | None
 ) -> pa.Schema:
-    """Takes each file's schema with its name, so that an error names both files at odds.
+    """The widest of the files' schemas. Each comes with its file's name, for an error.
 
     They may disagree on a column whose type is given, or that is not read. It gets the null type.
     """
@@ -227,7 +227,7 @@ def widest_stated(
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    """Raises TypeError or an Arrow error if there is none."""
+    """The narrowest type that holds both. Raises TypeError or an Arrow error if there is none."""
     types = pa.types
     if first == second or types.is_null(second):
         return first
@@ -274,7 +274,7 @@ def no_such_column(missing: Iterable[str], present: Iterable[str]) -> DataError:
 
 
 def overlaid(schema: pa.Schema, stated: pa.Schema) -> pa.Schema:
-    """With the stated types. If all of its columns are stated, in their order too."""
+    """The schema with the stated types. If all of its columns are stated, in their order too."""
     if not len(stated) or schema.equals(stated):
         return stated if len(stated) else schema
     fields = {field.name: field for field in (*schema, *stated)}

@@ -54,7 +54,7 @@ def load_schema(schema: SchemaLike, storage_options: StorageOptions = None) -> p
 
 @for_each_schema
 def pack_schema(schema: pa.Schema) -> bytes:
-    """As a manifest and a block of records hold it."""
+    """The schema as JSON bytes, as a manifest and a block of records hold it."""
     return orjson.dumps(schema_to_json(schema))
 
 
@@ -64,7 +64,7 @@ def unpack_schema(packed: bytes, origin: str = "the manifest") -> pa.Schema:
 
 
 def schema_to_json(schema: pa.Schema) -> dict[str, Any]:
-    """In the earliest version that can hold it."""
+    """The schema file's document, in the earliest version that can hold it."""
     is_plain = not any(shape_of(field) or has_steps(field) for field in schema)
     document = {
         "version": 1 if is_plain else 2,

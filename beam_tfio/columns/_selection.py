@@ -83,5 +83,5 @@ def _typed(column: pa.Array, name: str) -> pa.Array:
 
 
 def _metadata(rows: RowBatch, path: str) -> object:
-    """It says whether floats are stored bit for bit."""
+    """The column's metadata, which says whether floats are stored bit for bit."""
     return rows.schema.field(holder_of(path, rows.columns)).metadata

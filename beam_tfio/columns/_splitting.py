@@ -23,13 +23,16 @@ def choose(texts: pa.Array, shares: Sequence[Share]) -> list[Indices]:
 
 
 def unused_seed(first: int, by: tuple[str, ...], earlier: Iterable[Share]) -> int:
-    """Rows that one hash has chosen all lie in a corner of it, so their next split needs another."""
+    """A seed that no earlier split by these columns has used.
+
+    Rows that one hash has chosen all lie in a corner of it, so their next split needs another.
+    """
     used = {share.seed for share in earlier if share.by == by}
     return next(seed for seed in itertools.count(first, -1) if seed not in used)
 
 
 def common_shares(inputs: Iterable[Sequence[Share]]) -> tuple[Share, ...]:
-    """Of several inputs together. All the sets of a split make the whole again, which is no share."""
+    """The shares that several inputs have in common. All the sets of a split add up to none."""
     distinct = set(map(tuple, inputs))
     common: list[Share] = []
     for _, group in itertools.groupby(sorted(set().union(*distinct)), lambda share: share[:2]):

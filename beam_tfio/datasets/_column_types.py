@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class ColumnTypes(HoldsSchemas, ABC):
-    """It keeps no file, so that it can travel with each task."""
+    """Settles an input's schema. It keeps no file, so that it can travel with each task."""
 
     def __init__(
         self,
@@ -40,11 +40,11 @@ class ColumnTypes(HoldsSchemas, ABC):
 
     @abstractmethod
     def stated_schema(self, files: Sequence["DataFile"]) -> pa.Schema | None:
-        """None if it takes a survey."""
+        """The schema, or None if it takes a survey."""
 
     @abstractmethod
     def stated_names(self, files: Sequence["DataFile"]) -> list[str] | None:
-        """Of all columns. None if it takes a survey."""
+        """The names of all columns, or None if it takes a survey."""
 
     @abstractmethod
     def names(self, survey: Any) -> list[str]: ...

@@ -35,7 +35,7 @@ Item = Block | Failure | int
 
 @dataclass(frozen=True)
 class Request:
-    """One read."""
+    """What one read of some fragments asks for."""
 
     schema: pa.Schema | None
     """None asks for serialized records."""
@@ -48,7 +48,7 @@ class Request:
 
 
 class Fragment(NamedTuple):
-    """The same file, version and span always give the same rows."""
+    """A part of a file. The same file, version and span always give the same rows."""
 
     file: "DataFile"
     span: Span
@@ -77,7 +77,7 @@ class DataFile(ABC):
 
     @classmethod
     def of_all(cls, files: Sequence[InputFile], options: InputOptions) -> list[Self]:
-        """What holds for all of an input's files is settled here."""
+        """Wraps each of an input's files. What holds for all of them is settled here."""
         return [cls(file, options) for file in files]
 
     @property
@@ -103,14 +103,14 @@ class DataFile(ABC):
         return [self.whole()]
 
     def rows_in(self, span: Span) -> int | None:
-        """If that is known without reading them."""
+        """The number of rows in a span, if that is known without reading them."""
         shard = self.input.shard
         return shard.records if shard and span == self.whole() else None
 
     @classmethod
     @abstractmethod
     def read(cls, fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
-        """In order. A batch has exactly the request's schema, and its sources."""
+        """Reads the fragments in order. A batch has exactly the request's schema, and its sources."""
 
     @classmethod
     def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[Any]:
@@ -118,7 +118,7 @@ class DataFile(ABC):
         return (dict.fromkeys(fragment.file.names or (), NOTHING) for fragment in fragments)
 
     def fetched(self) -> Self:
-        """With its content, if it is small and remote."""
+        """This file with its content, if it is small and remote."""
         return self._with_entry(with_content(self.input.entry))
 
     def _with_entry(self, entry: Entry) -> Self:

@@ -128,7 +128,7 @@ def _holds_records(file: InputFile) -> bool:
 
 
 def _is_table(file: InputFile) -> bool:
-    """What is neither records nor text counts as damaged records."""
+    """Whether the file is a table. What is neither records nor text counts as damaged records."""
     if file.file_format:
         return file.file_format != RECORDS
     if _holds_records(file):
@@ -145,7 +145,7 @@ def _is_table(file: InputFile) -> bool:
 
 
 def _table_format(files: list[InputFile], first: InputFile, asked: str | None) -> str:
-    """Each file of text may be CSV or JSON Lines. Any other format is that of all files."""
+    """The files' format. Each text file may be CSV or JSON Lines; any other format is shared."""
 
     def binary(name: str | None) -> str | None:
         return name if name and TABLES[name].magic else None

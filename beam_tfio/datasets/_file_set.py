@@ -62,7 +62,7 @@ class FileSet:
         return sum(file.entry.size or 0 for file in self.inputs)
 
     def with_options(self, **changes: Any) -> None:
-        """For `columns` and `schema`, which change nothing that has been found so far."""
+        """Changes `columns` or `schema`, on which nothing that has been found so far depends."""
         self.options = dataclasses.replace(self.options, **changes)
         vars(self).pop("types", None)
 
@@ -73,19 +73,19 @@ class FileSet:
         )
 
     def stated_schema(self) -> pa.Schema | None:
-        """None if rows must be read to find it."""
+        """The schema, or None if rows must be read to find it."""
         return self.types.stated_schema(self._typed_by)
 
     def stated_names(self) -> list[str] | None:
         return self.types.stated_names(self._typed_by)
 
     def schema(self) -> pa.Schema:
-        """It may read the whole input, once."""
+        """The rows' schema. It may read the whole input, once."""
         stated = self.stated_schema()
         return self.types.schema(self._survey) if stated is None else stated
 
     def names(self) -> list[str]:
-        """Of all columns, whichever are chosen. It may read the whole input, once."""
+        """The names of all columns, whichever are chosen. It may read the whole input, once."""
         return self.stated_names() or self.types.names(self._survey)
 
     def sample(self, rows: int) -> list[Fragment]:
@@ -94,7 +94,7 @@ class FileSet:
         return [Fragment(file, file.whole(), -(-rows // len(files))) for file in files]
 
     def sample_schema(self, sample: Sequence[Fragment]) -> pa.Schema:
-        """The other rows may need wider types, and more columns."""
+        """The schema of a sample. The other rows may need wider types, and more columns."""
         stated = self.stated_schema()
         if stated is not None:
             return stated
@@ -108,7 +108,7 @@ class FileSet:
         return list(small_ones_together(self.fragments(), lambda one: one.entry, workers))
 
     def part_bytes(self, workers: int) -> int:
-        """To cut files to, so that each worker gets several parts."""
+        """The size to cut files to, so that each worker gets several parts."""
         return max(self.nbytes // (_PARTS_PER_WORKER * workers), _MIN_PART_BYTES)
 
     def blocks(
@@ -140,7 +140,7 @@ class FileSet:
 
 
 def cut(fragment: Fragment, nbytes: int) -> list[Fragment]:
-    """Takes a whole file."""
+    """Cuts a whole file into fragments of about `nbytes`."""
     if (fragment.entry.size or 0) <= nbytes // 2:
         return [fragment]
     return [Fragment(fragment.file, span) for span in fragment.file.cut(nbytes)]

@@ -12,7 +12,7 @@ from beam_tfio.storage.shards._shard_names import DEFAULT_TEMPLATE, is_manifest_
 
 
 def unseen(files: list[InputFile], prefix: Location) -> tuple[list[InputFile], pa.Schema]:
-    """Also gives the types in which the earlier files were read."""
+    """The files that no earlier job has read, and the types in which the others were read."""
     start = f"_{prefix.name}{DEFAULT_TEMPLATE}"
     entries = [
         e

@@ -19,7 +19,7 @@ class InputOptions(HoldsSchemas):
     format: str | None = None
     """None finds it from the files."""
     schema: pa.Schema | None = None
-    """For some or all of the columns."""
+    """The types of some or all of the columns."""
     columns: tuple[str, ...] | None = None
     is_tolerant: bool = False
     """Whether bad rows are set aside."""

@@ -39,7 +39,7 @@ class PartitionWriter(BackgroundWriter):
         self._by, self._key_schema = by, pa.schema([])
         self._numbers: dict[tuple[str | None, ...], int] = {}
         self._folders: list[str] = []
-        """By number."""
+        """Each folder, by its number."""
         self._held: list[tuple[Block, Indices]] = []
         self._held_bytes = 0
         self._spill = tempfile.TemporaryFile()  # noqa: SIM115
@@ -86,7 +86,10 @@ class PartitionWriter(BackgroundWriter):
         ]
 
     def _apart(self, block: Block) -> tuple[Block, RowBatch]:
-        """A table's files leave the keys out, as in Hive. Records stay whole, for TensorFlow's sake."""
+        """Splits a block into what its files hold and its partition keys.
+
+        A table's files leave the keys out, as in Hive. Records stay whole, for TensorFlow's sake.
+        """
         if self._format.name == RecordFormat.name:
             records = as_records(block)
             return records, self._keys_in(records)

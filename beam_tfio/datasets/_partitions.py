@@ -67,7 +67,7 @@ class Partitions:
         )
 
     def chosen(self, folders: Iterable[str]) -> list[str]:
-        """Those in which a row may meet the condition. The others count for the types all the same."""
+        """The folders in which a row may meet the condition. The others still count for the types."""
         by_keys = defaultdict(list)
         for folder in dict.fromkeys(folders):
             by_keys[tuple(partition_of(folder))].append(folder)
@@ -89,7 +89,7 @@ class Partitions:
 
 
 def with_partition(rows: RowBatch, folder: str) -> RowBatch:
-    """A file that holds a key's column itself keeps its own values."""
+    """Fills in the folder's keys. A file that holds a key's column itself keeps its own values."""
     data = rows.data
     for key, text in partition_of(folder).items():
         index = data.schema.get_field_index(key)

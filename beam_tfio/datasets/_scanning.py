@@ -22,7 +22,7 @@ def fetched(fragments: Sequence[Fragment]) -> Iterator[Fragment]:
 
 
 def read_fragments(fragments: Iterable[Fragment], request: Request) -> Generator[Item, None, None]:
-    """The fragments are of one input. The batches of small files are joined."""
+    """Reads fragments of one input. The batches of small files are joined."""
     yield from small_batches_joined(_items(fragments, request))
 
 
@@ -38,7 +38,7 @@ def survey_fragments(
 
 
 def check_table_shard(file: InputFile) -> None:
-    """Reads the whole file: unlike a record, a line has no checksum of its own."""
+    """Checks a shard against its manifest. It reads it whole, as a line has no checksum."""
     if file.shard and not file.shard.is_content_of(file.entry):
         raise ManifestError(
             f"{file.url} differs from its manifest. Restore the file, or delete the manifest."

@@ -53,7 +53,10 @@ def tensor_schema(features: Entry) -> pa.Schema:
 
 
 def _tensors(feature: Any, path: str) -> Iterator[pa.Field]:
-    """TFDS has written two forms: its proto as JSON, and before that, a `type` with its `content`."""
+    """The fields of a TFDS feature's tensors.
+
+    TFDS has written two forms: its proto as JSON, and before that, a `type` with its `content`.
+    """
     old = {feature.get("type", "").rpartition(".")[2]: feature.get("content")}
     children = feature.get("featuresDict", {}).get("features") or old.get("FeaturesDict") or {}
     for name, child in sorted(children.items()):

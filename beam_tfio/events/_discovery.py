@@ -53,7 +53,7 @@ def is_event_file(entry: Entry) -> bool:
 
 
 def find_runs(logdirs: Sequence[Location], *, allow_empty: bool = False) -> list[Run]:
-    """By name. Several logdirs count as parts of the directory that holds them all."""
+    """The runs, by name. Several logdirs count as parts of the directory that holds them all."""
     roots: list[_Path] = []
     directories: dict[_Path, dict[str, Entry]] = {}
     for logdir, (root, files) in zip(logdirs, map_concurrently(_search, logdirs), strict=True):
@@ -85,7 +85,7 @@ def holds_events(locations: Sequence[Location]) -> bool:
 
 
 def identity(directory: Location) -> object:
-    """Equal for all ways to one directory, through links too."""
+    """A value that is equal for all paths to one directory, through links too."""
     return os.path.realpath(directory.path) if directory.is_local else _path_of(directory)
 
 

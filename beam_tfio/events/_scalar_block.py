@@ -25,7 +25,7 @@ class ScalarBlock(Block):
 
     @classmethod
     def join(cls, blocks: Sequence[Self]) -> Self:
-        """Takes one or more blocks from one decoder."""
+        """Joins one or more blocks from one decoder."""
         if len(blocks) == 1:
             return blocks[0]
         tags = max((block.tags for block in blocks), key=len)
@@ -64,7 +64,7 @@ class ScalarBlock(Block):
                 yield self.tags[self.codes[indices[0]]], indices
 
     def last_at_each_step(self) -> Self:
-        """For the points of one tag. In step order."""
+        """The last point at each step, in step order. The block must hold only one tag."""
         _, from_the_end = np.unique(self.steps[::-1], return_index=True)
         return self.take(len(self) - 1 - from_the_end)
 

@@ -62,7 +62,7 @@ def _stored_values(tensor: pb.Tensor) -> np.ndarray:
 
 
 def _filled(values: np.ndarray, size: int, packed: bool) -> np.ndarray:
-    """In a list the last value stands for all that follow it, and an empty list for zeros."""
+    """Fills a TensorProto's list to `size`, with its last value or, if it is empty, with zeros."""
     if len(values) == size:
         return values
     if packed or not 0 < size - len(values) <= _MAX_IMPLIED_VALUES:

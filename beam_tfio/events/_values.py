@@ -73,7 +73,7 @@ def kind_of(metadata: SummaryMetadata) -> str:
 
 
 def row_of(where: Where, value: SummaryValue, metadata: SummaryMetadata) -> Row | None:
-    """None for a value with no payload."""
+    """The row for a summary value, or None if it has no payload."""
     field, plugin = value.WhichOneof("value"), metadata.plugin_data
     if field == "simple_value":
         return Scalar(*where, value.simple_value)
@@ -124,7 +124,7 @@ def _histogram(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
 
 
 def _old_histogram(where: Where, histogram: SummaryHistogram) -> Histogram:
-    """As in TensorBoard: no empty buckets at the ends, and the extremes as the outer edges."""
+    """Reads it as TensorBoard does: no empty buckets at the ends, and the extremes as edges."""
     counts, limits = list(histogram.bucket), list(histogram.bucket_limit)
     totals = histogram.sum, histogram.sum_squares
     used = [index for index, count in enumerate(counts) if count > 0]

@@ -219,7 +219,7 @@ def _count_cell(data: In, start: int, stop: int, is_sequence: bool, column: Out,
 
 @helper
 def _count_lone_values(column: Out) -> None:
-    """They are the usual cells, so `scan` leaves most of their totals to the end."""
+    """Adds the cells of one value to the totals. They are so usual that `scan` only counts them."""
     count = column["lone_values"]
     if count:
         column["min_length"] = min(column["min_length"], 1) if column["cells"] else 1
@@ -286,7 +286,7 @@ def scan(
 
 @helper
 def _carry_forward(bounds: Out) -> None:
-    """A row with no cell ends where the one before it does."""
+    """Makes each row that has no cell end where the one before it does."""
     last = 0
     for index in range(len(bounds)):
         last = bounds[index] = max(last, bounds[index])
@@ -294,7 +294,7 @@ def _carry_forward(bounds: Out) -> None:
 
 @helper
 def _prefetch_page(data: In, cells: In, first: int, count: int, has_strings: bool) -> None:
-    """A column's cells lie far apart, so without this each would wait for memory in turn."""
+    """Prefetches a page's values. They lie far apart, so each would wait for memory in turn."""
     if count >= PAGE_CELLS:
         for offset in range(0, PAGE_CELLS, _CELLS_IN_A_CACHE_LINE):
             prefetch(cells, cells[first + PAGE_CELLS - 1]["start"] + offset)

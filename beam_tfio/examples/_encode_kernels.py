@@ -14,7 +14,7 @@ _ROWS_AHEAD, _USUAL_ENTRY_BYTES = 8, 40
 
 @helper
 def _varint_size(value: int) -> int:
-    """With no branch, as the processor could not predict one."""
+    """The bytes that a varint takes. It has no branch, as the processor could not predict one."""
     size = 1 + 9 * (value < 0)
     for bits in range(7, 63, 7):
         size += value >= 1 << bits

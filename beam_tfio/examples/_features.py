@@ -75,7 +75,7 @@ def stored_fields(schema: pa.Schema) -> list[pa.Field]:
 
 
 def to_features(rows: RowBatch, narrowed: Counter[str]) -> dict[str, pa.Array]:
-    """Counts in `narrowed`, by column, the floats that lost digits."""
+    """The rows as features. Counts in `narrowed`, by column, the floats that lost digits."""
     fields = stored_fields(rows.schema)
     arrays = (array for column in rows.columns.values() for array in spread(column))
     return {
@@ -90,7 +90,7 @@ def lists_of(values: list[Any], name: str) -> pa.Array:
 
 
 def as_one_type(column: pa.Array, name: str) -> pa.Array:
-    """A mix of values and lists, as a kept feature can be, is all lists to an Example."""
+    """Turns a mix of values and lists, as a kept feature can be, into lists only."""
     values = objects_in(column) if is_objects(column.type) else []
     return lists_of(values, name) if any(map(is_sequence, values)) else column
 
@@ -209,7 +209,7 @@ def _integer_of_width(data_type: pa.DataType) -> pa.DataType:
 
 
 def _ascii_text(array: pa.Array, target: pa.DataType) -> pa.Array | None:
-    """Arrow's cast would check each value for UTF-8 by itself, which is slow for short ones."""
+    """Views ASCII bytes as text, or gives None. Arrow's cast is slow for short values."""
     if array.type != pa.large_binary() or target != pa.string() or array.offset:
         return None
     validity, offsets, data = array.buffers()

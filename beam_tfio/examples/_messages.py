@@ -37,7 +37,7 @@ def parse(payload: bytes) -> SequenceExample | None:
 
 
 def is_message(name: str) -> bool:
-    """An ExampleListWithContext nests one level deeper, so a whole map entry parses as a name."""
+    """Whether a name is really a map entry, as in an ExampleListWithContext, which nests deeper."""
     return name.startswith("\n") and "\x12" in name
 
 

@@ -50,7 +50,7 @@ def gathered(children: Sequence[pa.Array], data_type: pa.DataType, length: int) 
 
 
 def flattened(array: pa.Array) -> pa.Array:
-    """With one level of list where it has several."""
+    """The array with one level of list where it has several."""
     if pa.types.is_struct(array.type) and "list<" in str(array.type):
         fields = {name: flattened(part) for name, part in struct_parts(array).items()}
         return struct_array(fields, len(array), nulls_of(array))
@@ -63,7 +63,7 @@ def flattened(array: pa.Array) -> pa.Array:
 
 
 def as_stored(field: pa.Field, array: pa.Array) -> pa.Array:
-    """A tensor flat, and each item of a sequence as a step."""
+    """The column as an Example stores it: a tensor flat, and each item of a sequence as a step."""
     if has_steps(field) and leaf_type(array.type)[0] == 1:
         lengths, items = list_parts(array)
         return list_array(
@@ -97,7 +97,7 @@ def as_declared(field: pa.Field, array: pa.Array) -> pa.Array:
 
 
 def with_tensor_shapes(rows: RowBatch) -> RowBatch:
-    """Lists deeper than a SequenceExample's can only be stored as tensors, of the first row's shape."""
+    """Gives lists deeper than a SequenceExample's the first row's shape, to store them as tensors."""
     for index, field in enumerate(rows.schema):
         if field.type.num_fields and leaf_type(field.type)[0] > 2 and not shape_of(field):
             column = rows.data.column(index)

@@ -23,11 +23,11 @@ class Payloads:
     def __init__(self, data: Bytes, starts: Indices, ends: Indices) -> None:
         self.data, self.starts, self.ends = data, starts, ends
         self.scan: Scan | None = None
-        """Kept for whoever next asks for some of the features."""
+        """The last scan, kept for whoever next asks for some of the features."""
 
     @classmethod
     def of(cls, records: "RecordBlock | pa.Array") -> Self:
-        """Takes a block, or a large_binary array. Nothing is copied."""
+        """The payloads of a block, or of a large_binary array. Nothing is copied."""
         if isinstance(records, RecordBlock):
             return cls(np.frombuffer(records.data, np.uint8), records.starts, records.ends)
         data, bounds = binary_parts(records)
@@ -47,7 +47,7 @@ class Payloads:
         return int(self.ends[-1] - self.starts[0]) if len(self) else 0
 
     def more_than_features(self) -> Indices:
-        """Which are not simply one `features` field, as every usual Example is."""
+        """The records that are not simply one `features` field, as every usual Example is."""
         if not len(self.data):
             return np.zeros(0, np.int64)
         ends, goes_on = self.starts + 1, np.ones(len(self), np.bool_)

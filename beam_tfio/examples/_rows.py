@@ -53,7 +53,10 @@ def in_own_form(block: Block, types: KnownTypes) -> Block:
 
 
 def key_features(records: RecordBlock, names: Collection[str]) -> dict[str, pa.Array]:
-    """As a split hashes them. A time stays a count, as rows must stay in the sets that they are in."""
+    """The features as a split hashes them.
+
+    A time stays a count, as rows must stay in the sets that they are in.
+    """
     coded = coded_fields(unpack_schema(records.schema)) if records.schema else {}
     times = [name for name, field in coded.items() if not is_exact(field)]
     features = _features_in(records, names, times)
@@ -90,14 +93,14 @@ def records_to_rows(
 
 @for_each_schema
 def _feature_names(schema: pa.Schema) -> tuple[set[str], set[str], set[str]]:
-    """All of them, those of integers, and those that are not lists."""
+    """The names of all features, of those of integers, and of those that are not lists."""
     leaves = {field.name: leaf_type(field.type) for field in spread_fields(schema)}
     integers = {name for name, (_, leaf) in leaves.items() if pa.types.is_integer(leaf)}
     return set(leaves), integers, {name for name, (depth, _) in leaves.items() if not depth}
 
 
 def _as_stored(schema: pa.Schema, stored: bytes | None) -> pa.Schema:
-    """Whether integers are the bits of floats is for the records' own schema to say."""
+    """Leaves it to the records' own schema to say whether integers are the bits of floats."""
     if stored is None or not coded_fields(schema):
         return schema
     own = set(unpack_schema(stored).names)

@@ -105,7 +105,7 @@ class Scan:
         ]
 
     def _scanned(self, payloads: Payloads) -> tuple[NDArray[np.void], NDArray[np.void]]:
-        """A kernel cannot allocate, so it runs again if it is given too little room."""
+        """Runs the scan kernel. It cannot allocate, so it runs again if it had too little room."""
         column_room = _FIRST_COLUMNS
         cell_room = min(payloads.nbytes // _USUAL_CELL_BYTES, _FIRST_CELLS) + _FIRST_COLUMNS
         records, used = (payloads.data, payloads.starts, payloads.ends), np.zeros(2, np.int64)
@@ -135,7 +135,7 @@ def is_worth_scanning(payloads: Payloads) -> bool:
 
 
 def scan_examples(payloads: Payloads) -> Scan:
-    """Raises BadRowsError for the records that are not Examples."""
+    """Finds every feature. Raises BadRowsError for the records that are not Examples."""
     scan = Scan(payloads)
     if not scan.unusual:
         return scan
@@ -157,7 +157,7 @@ def scan_examples(payloads: Payloads) -> Scan:
 def _array(
     rows: int, totals: Totals, layout: tuple[int, ...], numbers: memoryview, content: memoryview
 ) -> pa.Array:
-    """Each buffer is copied, so that a column which is kept does not keep all of the others."""
+    """One column's array. Its buffers are copies, so that keeping it does not keep all others."""
     _, cells, kind, depth, row_bits, step_bits, first_byte, last_byte = layout[:8]
     row_bounds, step_bounds, first_number, last_number = layout[8:]
     if not cells:

@@ -28,7 +28,7 @@ class FeatureSummary:
     present: int = 0
     min_length: int | None = None
     max_length: int | None = None
-    """In values; for a feature list, in steps."""
+    """The most values in a record; for a feature list, the most steps."""
     is_text: bool = True
     """Whether all of its bytes are UTF-8."""
 
@@ -93,7 +93,7 @@ def summarise(blocks: Iterable[RecordBlock]) -> ExampleSummary:
 
 
 def _in_groups(blocks: Iterable[RecordBlock]) -> Iterator[list[RecordBlock]]:
-    """Each feature of a block has a fixed cost, so blocks are scanned several at a time."""
+    """Groups blocks for one scan, since each feature of a scan has a fixed cost."""
     group: list[RecordBlock] = []
     nbytes = 0
     for block in blocks:

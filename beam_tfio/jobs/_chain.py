@@ -39,7 +39,7 @@ class Chain:
         return elements
 
     def failures(self) -> PCollection:
-        """Complete only if they are within the budget. None if no step sets rows aside."""
+        """All steps' failures, complete only within the budget. None if no step sets rows aside."""
         if len(self._failures) > 1:
             return self._failures | ErrorBudget(self._max_errors)
         return self._failures[0] if self._failures else None

@@ -62,7 +62,7 @@ class Input:
 
     @property
     def outside_columns(self) -> set[str]:
-        """Those that only the folders' names are known to hold."""
+        """The columns that only the folders' names are known to hold."""
         stored = [name for schema, _ in manifest_schemas(self.files) for name in schema.names]
         return set(self._set.partition_schema.names) - set(stored)
 
@@ -74,7 +74,7 @@ class Input:
         return sum(shard.records for shard in shards) if len(shards) == len(self.files) else None
 
     def schema(self) -> pa.Schema:
-        """Of the rows. It may read the whole input."""
+        """The rows' schema. It may read the whole input."""
         return with_content_column(self._stored_schema(), self._set.options.load_files)
 
     def narrow_for(self, options: RowOptions, also: Sequence[str] = ()) -> set[str]:

@@ -61,7 +61,7 @@ class Output:
         return ShardNames(self._location(_FAILURES), suffix=".jsonl")
 
     def recover(self) -> None:
-        """Comes before the input is opened, since that may be this very output."""
+        """Finishes an interrupted commit. Call it before opening the input, which may be this output."""
         recover_first(self._location(""), replaces=self.overwrite)
 
     def check(
@@ -119,7 +119,7 @@ class Output:
             )
 
     def sink(self, part: str = "", floats: str | None = None, **encoding: Any) -> _Sink:
-        """With no `floats`, shards take records as they are."""
+        """The sink for one part. With no `floats`, shards take records as they are."""
         options: dict[str, Any] = {
             "file_name_suffix": self._suffix,
             "num_shards": self.num_shards,
@@ -164,7 +164,7 @@ class Output:
     def _refuse_other_sets(
         self, inputs: Sequence[InputFile], sets: list[ShardNames], listings: Listings
     ) -> None:
-        """With another --split or --format, all of the input would seem new."""
+        """Refuses sets of another --split or --format, beside which all input would seem new."""
         ours, urls = (
             {names.manifest and names.manifest.name for names in sets},
             {InputVersion.of(f.entry).url for f in inputs},
@@ -208,7 +208,10 @@ class Output:
 
 
 def rows_in(names: ShardNames) -> int:
-    """That the last job wrote, by the set's manifest. A runner's counters can be short: Prism drops some."""
+    """The rows that the last job wrote, by the set's manifest.
+
+    A runner's counters can be short: Prism drops some.
+    """
     manifest = manifest_of(names)
     return manifest.history.added if manifest and manifest.history else 0
 

@@ -26,7 +26,7 @@ class Step(NamedTuple):
     text: str
     """An expression, or `module:function`."""
     column: str = ""
-    """The one that it adds."""
+    """The column that it adds."""
 
     def transform(self) -> MapBatches | Where | AddColumns:
         if self.kind == MAP:
@@ -99,13 +99,13 @@ class RowOptions:
 
 
 class DryRun:
-    """Some rows, as the steps so far leave them. None once the steps have left none to go on with."""
+    """Tries steps on some rows. `rows` is None once the steps have left none to go on with."""
 
     def __init__(self, rows: pa.Table | None, *, tolerant: bool) -> None:
         self.rows, self._tolerant = rows, tolerant
 
     def ordered(self, steps: Sequence[Step]) -> list[_Tried]:
-        """In the order given; but a condition on a column that a later step adds comes last."""
+        """The steps in order, except that a condition on a column that a later step adds comes last."""
         transforms, waiting = [], []
         for index, step in enumerate(steps):
             transform = step.transform()

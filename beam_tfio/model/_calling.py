@@ -47,7 +47,7 @@ class Call(NamedTuple):
     results: Tensors
     """The components of each output."""
     lengths: dict[str, Indices]
-    """Of each padded input's rows."""
+    """The lengths of each padded input's rows."""
     seconds: float
 
 
@@ -57,7 +57,7 @@ class Answer(NamedTuple):
 
 
 class _NotByRow(Exception):
-    """Its argument is an output whose first axis is not the batch."""
+    """Raised with an output whose first axis is not the batch."""
 
 
 class Caller:
@@ -86,7 +86,10 @@ class Caller:
         return None
 
     def answer(self, instances: Instances, prepared: Prepared | None = None) -> Answer:
-        """Raises DataError if some row does not fit, and Regroup if the rows cannot share a call."""
+        """The model's outputs for these rows.
+
+        Raises DataError if some row does not fit, and Regroup if the rows cannot share a call.
+        """
         count = len(instances)
         if not self._is_probed:
             self._is_probed = self._probe(instances.take(np.zeros(1, np.int64)))
@@ -184,7 +187,7 @@ class Caller:
         return all(first_axis(s, call.results[s.name]) == 1 for s in self.plan.outputs.specs)
 
     def _call_shapes(self, row: Instances) -> Iterator[CallShape]:
-        """An input of unknown rank that gets one value may want no batch axis."""
+        """The ways to try calling. An input of unknown rank with one value may want no batch axis."""
         plan = self.plan
         yield self.calls
         feeds = bind(plan, row)
@@ -286,7 +289,7 @@ class Caller:
         self.calls = dataclasses.replace(self.calls, rows_per_call=1)
 
     def _check_device(self) -> None:
-        """A broken device raises errors of the same kinds as a bad row does."""
+        """Runs a good row again, since a broken device raises the same errors as a bad row."""
         if self._good_row is None or self.plan.signature.changes_state:
             return
         try:
@@ -299,13 +302,13 @@ class Caller:
 
 
 def _repeated_to(size: int, instances: Instances) -> Instances:
-    """With copies of the last row, for a model that takes no fewer."""
+    """The rows with copies of the last, for a model that takes no fewer than `size`."""
     count = len(instances)
     return instances.take(np.minimum(np.arange(size), count - 1)) if size > count else instances
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:
-    """But for the rounding that differs between TensorFlow's kernels for one row and for many."""
+    """Whether they are equal but for rounding, which differs between one row and a batch."""
     if is_list(first.type) and is_list(second.type):
         (lengths, values), (other_lengths, others) = list_parts(first), list_parts(second)
         return np.array_equal(lengths, other_lengths) and _same(values, others)

@@ -34,7 +34,7 @@ def choose(model: Url, options: ModelOptions) -> Chosen:
 
 
 def read_model(location: Location, options: LoadOptions) -> tuple[ModelFiles, list[GraphInfo]]:
-    """A Keras model has to be loaded to be read. A SavedModel needs no TensorFlow."""
+    """A model's files and graphs. A Keras model must be loaded; a SavedModel needs no TensorFlow."""
     files, meta_graphs = locate(location)
     graphs = list(map(read_graph_info, meta_graphs))
     can_serve = any("serve" in graph.tags and graph.signatures for graph in graphs)

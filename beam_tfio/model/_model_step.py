@@ -111,7 +111,7 @@ class ModelStep:
         return columns
 
     def _order(self, instances: Instances) -> Indices:
-        """Rows of like length need little padding."""
+        """The order in which to run the rows: by length, so that they need little padding."""
         plan = self.plan
         if not plan.pad or plan.signature.changes_state or self._caller.calls.rows_per_call == 1:
             return np.arange(len(instances))

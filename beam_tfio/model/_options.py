@@ -19,7 +19,7 @@ _SHARED = ("keep", "batch_size", "max_batch_bytes", "prediction_logs", "threads"
 
 
 class ModelOptions(TypedDict, total=False):
-    """docs/prediction.md explains them."""
+    """The options of `Predict`, which docs/prediction.md explains."""
 
     signature: str | None
     tags: Names | None
@@ -115,9 +115,10 @@ def entries_of(models: Models) -> dict[str, tuple[Url, dict[str, Any]]]:
 def share_out(
     option: str, given: Mapping[str, Any], known: Mapping[str, Collection[str] | None]
 ) -> dict[str, dict[str, Any]]:
-    """A key goes to each model that knows it; `old.x` goes only to the model `old`.
+    """Shares an option's keys out among the models.
 
-    `known` is None for a model whose names cannot be told.
+    A key goes to each model that knows it; `old.x` goes only to the model `old`. `known` is None
+    for a model whose names cannot be told.
     """
     shares: dict[str, dict[str, Any]] = {model: {} for model in known}
     for key, value in given.items():

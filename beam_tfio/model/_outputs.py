@@ -87,7 +87,7 @@ class Outputs:
         return {self.prefix + name: column for name, column in columns.items()}
 
     def fields(self, types: Mapping[str, pa.DataType]) -> list[pa.Field]:
-        """Takes the type of each output."""
+        """The fields of the rows, from the type of each output."""
         pairs = [(self.names[s.name], types[s.name], self._is_unwrapped(s)) for s in self.specs]
         ranked = self.ranking.types(types[self.ranking.output]) if self.ranking else {}
         pairs += [(name, data_type, self._has_one_rank) for name, data_type in ranked.items()]
@@ -124,7 +124,7 @@ def choose_outputs(model: str, signature: Signature, options: ModelOptions) -> O
 
 
 def _may_be_one_value(spec: TensorSpec) -> bool:
-    """Where a size is open, lists stay lists, so that the type does not hang on the row."""
+    """Whether a row may have one value. An open size stays a list, so that the type is steady."""
     return spec.shape is None or spec.shape == (1,) or set(spec.shape[1:]) == {1}
 
 

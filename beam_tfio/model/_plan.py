@@ -58,7 +58,7 @@ class Plan:
 
     @functools.cached_property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        """Those that are fed for each row."""
+        """The inputs that are fed for each row."""
         return tuple(s for s in self.signature.inputs if s.name not in self.whole_constants)
 
     @functools.cached_property
@@ -79,7 +79,7 @@ class Plan:
         return self.vectors.get(name) or (self.fields.get(name, name),)
 
     def takes_images(self, spec: TensorSpec) -> bool:
-        """Encoded ones, if its cells are bytes."""
+        """Whether the input takes encoded images, if its cells are bytes."""
         is_obvious = spec is self.lone_input and looks_like_pixels(spec, self.batched)
         return self.decode.get(spec.name, IMAGE if is_obvious else None) == IMAGE
 
@@ -108,7 +108,7 @@ def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
 
 
 def dtypes_taken(signature: Signature) -> dict[str, str | None]:
-    """Of each input, and of each feature that one parses."""
+    """The dtype of each input, and of each feature that an input parses."""
     parsed = [spec.parsing.features or {} for spec in signature.inputs if spec.parsing]
     features = {name: feature.dtype for some in parsed for name, feature in some.items()}
     return {spec.name: spec.dtype for spec in signature.inputs if not spec.parsing} | features
@@ -117,7 +117,7 @@ def dtypes_taken(signature: Signature) -> dict[str, str | None]:
 def _as_text_for_strings(
     values: Mapping[str, Any], dtypes: Mapping[str, str | None]
 ) -> dict[str, Any]:
-    """A command cannot tell `--fill zip=0` from a number."""
+    """Makes numbers text for string inputs. A command cannot tell `--fill zip=0` from a number."""
     return {
         name: str(value) if dtypes.get(name) == STRING and type(value) in (int, float) else value
         for name, value in values.items()

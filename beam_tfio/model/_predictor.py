@@ -30,7 +30,7 @@ _BATCHES_AHEAD = 2
 class Results(NamedTuple):
     rows: list[Part]
     failures: list[tuple[Any, Failure]]
-    """Each with its part's stamp."""
+    """Each failure, with its part's stamp."""
     calls: list[tuple[int, float]]
     """The rows and seconds of each call of the model."""
 
@@ -108,7 +108,7 @@ class Predictor:
         return self._predict(batch, inputs.result())
 
     def _predict(self, batch: Batch, inputs: _Inputs) -> Results:
-        """Each step gets the rows that the steps before it took. The kept fields are the last."""
+        """Runs each model on the rows that those before it took, and then adds the kept fields."""
         scoring, instances = self.scoring, inputs.instances
         positions, parts = np.arange(len(batch)), list[RowBatch]()
         failures: list[tuple[Any, Failure]] = []

@@ -62,7 +62,7 @@ class Scoring:
         return urls.get("", entries)
 
     def for_new_run(self, threads: int | None) -> "Scoring":
-        """`threads` is the default, for models that were given none."""
+        """A copy with a new run. `threads` is the default, for models that were given none."""
 
         def with_threads(plan: Plan) -> Plan:
             options = dataclasses.replace(
@@ -75,7 +75,7 @@ class Scoring:
         )
 
     def provenance(self) -> dict[str, Any]:
-        """For a manifest. It reads some of each model's files."""
+        """What a manifest says of the models. It reads some of each model's files."""
         models = [
             {
                 "name": plan.name or None,

@@ -93,7 +93,7 @@ class Signature:
 
     @property
     def names_taken(self) -> set[str] | None:
-        """Of its inputs, and of the features that it parses. None if the graph computes those."""
+        """The names of its inputs and parsed features, or None if the graph computes the latter."""
         parsed = [spec.parsing.features for spec in self.inputs if spec.parsing]
         names = {spec.name for spec in self.inputs}.union(*(features or () for features in parsed))
         return None if None in parsed else names

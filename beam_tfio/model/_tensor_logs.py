@@ -65,7 +65,7 @@ def _field(number: int, *parts: pa.Array | bytes) -> Parts:
 
 
 def _entries(arrays: Arrays, number: int) -> Parts:
-    """A map's entry is a message of the key, as field 1, and the value, as field 2."""
+    """A map's entries. Each is a message of the key, as field 1, and the value, as field 2."""
     return [
         part
         for name, values in arrays.items()
@@ -74,7 +74,7 @@ def _entries(arrays: Arrays, number: int) -> Parts:
 
 
 def _tensors(values: np.ndarray | FlatTensor) -> Parts:
-    """Each row as a batch of one."""
+    """A TensorProto for each row, as a batch of one."""
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = FlatTensor(pa.array(values.reshape(-1), pa.large_binary()), values.shape)
     name = "STRING" if isinstance(values, FlatTensor) else values.dtype.name

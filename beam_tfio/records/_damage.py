@@ -73,7 +73,7 @@ class Losses:
         self._on_loss = on_loss
 
     def report(self, damage: Damage, codec: str, bytes_left: int = 0) -> None:
-        """`bytes_left` is what is lost if the rest of the file must be given up."""
+        """Counts damage, or raises. `bytes_left` is lost if the rest of the file must be given up."""
         description = describe(damage, codec)
         # An oversized record is sound data, so skipping it would be a loss that we chose.
         if not self._options.skips or damage.fault is Fault.TOO_LARGE:

@@ -50,7 +50,7 @@ def frame(payloads: Sequence[bytes]) -> RecordBlock:
 
 
 def frame_in_place(data: NDArray[np.uint8], bounds: Indices) -> RecordBlock:
-    """Takes records whose payloads are written, with room for their headers and footers."""
+    """Writes the headers and footers, in the room left for them around each payload."""
     starts, ends = bounds[:-1] + HEADER_BYTES, bounds[1:] - FOOTER_BYTES
     # A small slice of bytes costs less than one of an array, by more than the copy.
     content = data.tobytes() if len(data) < len(starts) * _COPIED_RECORD_BYTES else data

@@ -60,11 +60,11 @@ class History:
 
 @dataclass(frozen=True)
 class Partitioning:
-    """Of a set that lies in `key=value` folders, each with a manifest of its own."""
+    """The layout of a set that lies in `key=value` folders, each with a manifest of its own."""
 
     schema: dict[str, Any]
     records: dict[str, int]
-    """In each folder."""
+    """The number in each folder."""
     written: tuple[str, ...]
     """The folders that the last job wrote."""
 
@@ -74,16 +74,16 @@ class Manifest:
     file_format: str
     shards: tuple[Shard, ...]
     schema: bytes | None = None
-    """As JSON, which every block of records can carry cheaply."""
+    """The schema as JSON, which every block of records can carry cheaply."""
     shares: tuple[Share, ...] = ()
     made_by: bytes | None = None
-    """As JSON: the models and inputs that the rows came from."""
+    """The models and inputs that the rows came from, as JSON."""
     history: History | None = None
     partitioning: Partitioning | None = None
 
     @property
     def records(self) -> int:
-        """With those of its partitions."""
+        """The number of records, with those of its partitions."""
         below = self.partitioning.records.values() if self.partitioning else ()
         return sum(shard.records for shard in self.shards) + sum(below)
 

@@ -99,7 +99,7 @@ class Compression:
         ).checked()
 
     def for_name(self, name: str) -> "Compression":
-        """For writing, `auto` follows the extension, as in Beam."""
+        """The compression for writing this file. `auto` follows the extension, as in Beam."""
         if self.codec != AUTO:
             return self
         codec = _BY_EXTENSION.get("." + name.lower().rpartition(".")[2]) if "." in name else None
@@ -152,7 +152,7 @@ def _check_range(name: str, value: int, low: int, high: int) -> None:
 
 
 def new_inflater(codec: str | None) -> Any:
-    """For `gzip` or `zlib`; or with None, for deflate data that has no header."""
+    """A decompressor for `gzip` or `zlib`; or with None, for deflate data that has no header."""
     if fast_zlib is zlib:
         return zlib.decompressobj({"gzip": 31, "zlib": 15, None: -15}[codec])
     # ISA-L's `decompressobj` takes the GIL each time its buffer grows, and so never runs beside

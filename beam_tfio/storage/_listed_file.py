@@ -20,12 +20,12 @@ _READAHEAD_BYTES = 256 << 10
 
 
 def check_unchanged(file: Entry) -> None:
-    """Reading one file in several goes is sound only while it stays the same file."""
+    """Raises if the file has changed. Reading it in several goes is sound only while it has not."""
     _check(file, stat(file.location))
 
 
 def open_file(file: Entry) -> io.RawIOBase:
-    """Each read is checked before its bytes are given out. Nothing is retried."""
+    """Opens a file whose every read is checked against the listing. Nothing is retried."""
     if file.location.store.fetches_ranges and file.size is not None:
         return _RangedFile(file)
     return _StreamedFile(file)
@@ -50,7 +50,7 @@ class SeekableFile(io.RawIOBase):
 
 
 class _RangedFile(SeekableFile):
-    """It trusts the listed size, so opening costs no request."""
+    """Reads by ranged requests. It trusts the listed size, so opening costs no request."""
 
     _held, _held_from = b"", 0
 
@@ -78,7 +78,7 @@ class _RangedFile(SeekableFile):
 
 
 class _StreamedFile(SeekableFile):
-    """Through the filesystem's own file object."""
+    """Reads through the filesystem's own file object."""
 
     _stream: Any = None
     _loan: Loan | None = None

@@ -31,7 +31,7 @@ class Entry:
     is_growing: bool = False
     """It is a log, and a read takes whatever has been appended since it was listed."""
     content: bytes | None = field(default=None, compare=False, repr=False)
-    """All of it, if it has been fetched ahead."""
+    """All of the file, if it has been fetched ahead."""
 
     @property
     def name(self) -> str:

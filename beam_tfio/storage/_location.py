@@ -29,9 +29,9 @@ class _Connection(NamedTuple):
     store: Store
     clients: Clients
     filesystem_class: type[AbstractFileSystem]
-    """That of the link which holds the path."""
+    """The filesystem that holds the path, which in a chained URL is one of several."""
     process: int
-    """A forked child must not use its parent's sockets and threads."""
+    """The process that made it. A forked child must not use its parent's sockets and threads."""
 
 
 class Location:
@@ -91,7 +91,7 @@ class Location:
 
     @property
     def extras(self) -> set[str]:
-        """Those of the package's extras that opening it needs."""
+        """The package's extras that opening it needs."""
         return {EXTRAS[protocol][1] for protocol in self._protocols() if protocol in EXTRAS}
 
     @property
@@ -134,7 +134,7 @@ class Location:
 
     @property
     def identity(self) -> object:
-        """Equal for all spellings of one file, through links too."""
+        """A value that is equal for all spellings of one file, through links too."""
         if self.is_local:
             return os.path.realpath(self.path)
         host = self.text.partition("/")[0].rpartition("@")[2]

@@ -94,7 +94,7 @@ def _unlisted_roots(pattern: Location, groups: list[Matches]) -> Iterator[tuple[
 
 
 def _match(pattern: Location, choose: ChooseFolders | None) -> list[Matches]:
-    """A name that exists is taken literally, even if it holds `*` or brackets."""
+    """A pattern's matches. A name that exists is taken literally, even with `*` or brackets."""
     # In an HTTP URL, `?` starts the query.
     is_glob = (
         "*" in pattern.text.partition("?")[0] if pattern.is_http else has_wildcards(pattern.text)

@@ -23,7 +23,7 @@ _GROUPS_PER_WORKER = 4
 
 
 def with_content(file: Entry) -> Entry:
-    """If the file is small and remote. A fault is left for the real read to retry or report."""
+    """Fetches a small remote file. A fault is left for the real read to retry or report."""
     location = file.location
     if location.is_local or location.is_http or file.transcoded or not is_small(file):
         return file

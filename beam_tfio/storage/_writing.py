@@ -43,7 +43,7 @@ class NewFile:
         self._loan.end()
 
     def move_to(self, target: Location) -> None:
-        """After `close`."""
+        """Gives the file its final name. Call it after `close`."""
         move_all([Move(self.location, target, self.size, self.crc32)])
 
     def abort(self) -> None:

@@ -63,7 +63,7 @@ def survey_cells(cells: pa.Array, decimal: str) -> Seen:
 
 
 def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
-    """Raises DataError if a cell does not fit."""
+    """Parses text cells into the field's type. Raises DataError if one does not fit."""
     types, target = pa.types, field.type
     if target == pa.string():
         return cells
@@ -92,7 +92,10 @@ def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
 
 
 def _strays(cells: pa.Array, example: str) -> list[Stray]:
-    """Text in a column that is mostly numbers is likely a slip. A code such as 00123 is not."""
+    """The example, if it is text in a column that is mostly numbers, and so likely a slip.
+
+    A code such as 00123 is no slip.
+    """
     sample = cells[:_SAMPLE_CELLS]
     is_mostly_numbers = 2 * pc.match_substring_regex(sample, _DRESSED_NUMBER).true_count >= len(
         sample
@@ -112,7 +115,7 @@ def _is_text(cell: pa.Array, decimal: str) -> bool:
 
 
 def _tidied(cells: pa.Array, decimal: str | None) -> pa.Array:
-    """Without spaces around them, and numbers in their plain form. An empty cell becomes null."""
+    """The cells without spaces around them, and numbers in plain form. An empty one becomes null."""
     cells = pc.utf8_trim(cells, _SPACES + "\t")
     cells = pc.if_else(pc.equal(cells, ""), None, cells)
     if decimal is None:
@@ -166,7 +169,7 @@ def _parsed(cells: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _json_cell(cell: str | None, field: pa.Field) -> Any:
-    """Lists, structs and bytes that are not text are written to CSV as JSON."""
+    """Parses a cell as JSON, in which CSV holds lists, structs and bytes that are not text."""
     if cell is None or (pa.types.is_binary(field.type) and not cell.startswith(BASE64_START)):
         return cell
     try:

@@ -51,7 +51,7 @@ def _rows(file_format: str, file: Entry) -> Iterator[Any]:
 
 
 def _canonical(value: object) -> Any:
-    """Without a schema, the order of the columns follows that of the rows."""
+    """Sorts a value's names. Without a schema, the order of the columns follows that of the rows."""
     if isinstance(value, dict):
         return {name: _canonical(value[name]) for name in sorted(value, key=str)}
     return list(map(_canonical, value)) if isinstance(value, list) else value

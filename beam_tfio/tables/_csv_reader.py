@@ -147,7 +147,7 @@ class CsvReader:
         ), malformed
 
     def _with_nulls(self, cells: list[str], source: str) -> list[str | None]:
-        """The csv module does not tell an empty cell from `""`, so the row's text is walked."""
+        """Makes empty cells null. The csv module does not tell them from `""`, so the text is walked."""
         if self.dialect.quotes_all or '""' not in source:
             return [cell or None for cell in cells]
         values: list[str | None] = []

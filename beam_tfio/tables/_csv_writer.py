@@ -78,7 +78,7 @@ class CsvFormat(ColumnarFormat):
         yield from map(RowBatch, reader)
 
     def _guarded(self, text: pa.Array, count: bool = True) -> pa.Array:
-        """An apostrophe makes a spreadsheet show as text what it would otherwise run."""
+        """Puts an apostrophe before a formula, so that a spreadsheet shows it and does not run it."""
         if self._raw:
             return text
         suspects = pc.match_substring_regex(text, _FORMULA)

@@ -40,7 +40,7 @@ class Dialect:
     unnamed: frozenset[str]
     """Names that we made up. Such a column is dropped if it is empty."""
     first_line: int
-    """The first after the header."""
+    """The first line after the header."""
     decimal: str | None
     """None if the first rows do not show it. A point is then assumed, and `1,250` refused."""
     has_padding: bool
@@ -134,7 +134,7 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
 
 
 def _without_titles(rows: list[ParsedRow], options: TableOptions) -> list[ParsedRow]:
-    """A title is a line with one cell of text above a wider table, or a comment."""
+    """Drops titles: comments, and lines with one cell of text above a wider table."""
     if options.skip_lines is not None or options.header is False:
         return rows
     widths = Counter(len(row.cells or ()) for row in rows[-_MAX_TITLE_ROWS:])
@@ -167,7 +167,10 @@ def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> Non
 
 
 def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]]) -> str | None:
-    """Columns whose numbers can be read only one way decide for those that can be read both ways."""
+    """The file's decimal mark, if its numbers show it.
+
+    Columns whose numbers can be read only one way decide for those that can be read both ways.
+    """
     text = "\n".join(itertools.chain.from_iterable(body))
     if not _HINT_OF_COMMAS.search(text):
         return "." if _PLAIN_FRACTION.search(text) else None
@@ -193,7 +196,7 @@ def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]])
 
 
 def has_number_with_comma(rows: bytes, delimiter: str) -> bool:
-    """Quick, and True in doubt."""
+    """Whether a number may hold a comma. It is quick, and True in doubt."""
     return bool((_QUOTED_COMMA if delimiter == "," else _BARE_COMMA).search(rows))
 
 
@@ -206,7 +209,7 @@ def may_have_other_decimal(dialect: Dialect, rows: bytes) -> bool:
 
 
 def refuse_doubtful_numbers(file: TextFile, name: str, cells: pa.Array) -> None:
-    """For a column of numbers, in a file whose first rows did not show the decimal mark."""
+    """Refuses numbers such as `1,250`, in a file whose first rows did not show the decimal mark."""
     doubtful = cells.filter(pc.match_substring_regex(cells, r"^\s*\pP?\+?[1-9]\d{0,2},\d{3}\s*$"))
     if len(doubtful):
         raise _ask_for_mark(file, _either_way(doubtful[0].as_py(), name))

@@ -31,7 +31,7 @@ def rows_that_fit(
     malformed: list[BadRow],
     blank: int = 0,
 ) -> Iterator[NumberedRows | BadRow]:
-    """In the order of their first lines."""
+    """The converted rows and the bad ones, in the order of their first lines."""
 
     def converted() -> Iterator[tuple[int, NumberedRows | BadRow]]:
         if blank:

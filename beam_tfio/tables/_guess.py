@@ -57,7 +57,7 @@ def merge(first: Seen, second: Seen) -> Seen:
 
 
 def check_width(seen: dict[str, Seen]) -> None:
-    """Every row gets a cell for each name, so names that are really data would take for ever."""
+    """Refuses too many names. Every row gets a cell for each, which would take for ever."""
     if (names := _count_names(seen)) > MAX_JSON_NAMES:
         raise DataError(
             f"The JSON objects have {names:,} different names, which is over the limit of "

@@ -40,7 +40,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
-    """Of all of the values together. A row is an object, whatever its names."""
+    """What all of the values together hold. A row is an object, whatever its names."""
     items, fields, kinds = [], defaultdict(list), set()
     has_lists = has_objects = False
     for value in values:
@@ -93,7 +93,7 @@ def needs_every_digit(schema: pa.Schema) -> bool:
 
 
 def from_written(array: pa.Array, field: pa.Field) -> pa.Array:
-    """Takes the type that `as_written` gives, or text."""
+    """Converts to the field's type, from text or from the type that `as_written` gives."""
 
     def parsed(values: pa.Array, target: pa.DataType) -> pa.Array:
         if pa.types.is_list(target) and is_list(values.type):

@@ -150,7 +150,7 @@ def _is_sparse(data: bytes) -> bool:
 
 
 def _columns_of(rows: ListBlock, schema: pa.Schema) -> RowBatch:
-    """The work follows the values that are there, however many columns there are."""
+    """The rows as a batch. The work follows the values that are there, not the number of columns."""
     found: dict[str, dict[int, Any]] = defaultdict(dict)
     for position, row in enumerate(rows):
         for name, value in row.items():
@@ -167,7 +167,10 @@ def _columns_of(rows: ListBlock, schema: pa.Schema) -> RowBatch:
 
 
 def _may_hide_depth(data: bytes) -> bool:
-    """Closing brackets inside strings could offset real opening ones, but only if there are many."""
+    """Whether there are enough brackets for deep nesting to hide among them.
+
+    Closing brackets inside strings could offset real opening ones.
+    """
     opening = data.count(b"[") + data.count(b"{")
     return opening > data.count(b"\n") + MAX_NESTING
 

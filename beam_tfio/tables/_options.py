@@ -8,7 +8,7 @@ from beam_tfio._errors import OptionError
 
 @dataclass(frozen=True)
 class TableOptions:
-    """None means that it is found from the files."""
+    """How a text table was saved. None means that it is found from the files."""
 
     encoding: str | None = None
     delimiter: str | None = None

@@ -171,7 +171,7 @@ def _leaves(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.Chunke
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
-    """A dictionary of values that seldom repeat takes most of the time, and saves no space."""
+    """Whether values repeat enough for a dictionary, which is otherwise slow and saves no space."""
     try:
         return len(values.unique()) <= _MOST_DISTINCT * len(values)
     except pa.ArrowNotImplementedError:

@@ -56,7 +56,7 @@ class TextFile:
         *,
         is_peek: bool = False,
     ) -> Iterator[TextChunk]:
-        """With a delimiter, a line break inside quotes does not end a row."""
+        """The text in runs of whole rows. With a delimiter, a line break inside quotes ends none."""
         held = b""
         stored = peek_chunks(self.entry) if is_peek else read_chunks(self.entry, start, stop)
         try:
@@ -138,7 +138,7 @@ def is_well_quoted(data: bytes, delimiter: str) -> bool:
 
 
 def _has_only_paired_quotes(data: bytes | memoryview, delimiter: str) -> bool:
-    """Much quicker than the pattern, which also allows a quote inside a bare cell."""
+    """A quick test that every quote opens or closes a cell. The pattern allows more, slowly."""
     text = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(text == ord('"'))
     may_touch = np.zeros(256, np.bool_)

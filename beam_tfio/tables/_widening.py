@@ -22,7 +22,7 @@ from beam_tfio.storage.shards._shard_writer import OpenShard, ShardFormat, close
 
 
 class ColumnarFormat(ShardFormat):
-    """Its encoded blocks are RowBatchs of Arrow arrays."""
+    """A format whose encoded blocks are row batches, and whose shards all have the same columns."""
 
     @abstractmethod
     def layout_for(self, schema: pa.Schema) -> pa.Schema:

@@ -31,7 +31,7 @@ class Limits:
             raise OptionError(f"max_errors must be at least 0, got {self.max_errors!r}.")
 
     def fingerprint(self) -> object:
-        """A job may be resumed with a higher `max_errors`."""
+        """What a resumed job must keep. It may have a higher `max_errors`."""
         return self.threshold < 1
 
     def check_count(self, failures: int, example: Failure) -> None:

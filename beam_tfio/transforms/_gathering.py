@@ -47,7 +47,7 @@ def stamped(value: object, stamp: Stamp) -> WindowedValue:
 
 
 class Gathering(beam.DoFn):
-    """Its one argument is `Upstream.argument()`."""
+    """A DoFn that works on blocks, whatever arrives. Its one argument is `Upstream.argument()`."""
 
     _usual_thresholds: tuple[int, ...] = ()
 
@@ -92,7 +92,7 @@ class Gathering(beam.DoFn):
             return Gathering.process(self, block, upstream, timestamp, window, pane)
 
     def forget_windows(self) -> None:
-        """Beam builds the arguments anew for each element if either method asks for its window."""
+        """Stops asking for windows, which makes Beam build the arguments anew for each element."""
         for name in ("process", "process_batch")[: 1 + CAN_BATCH]:
             vars(self)[name] = MethodType(vars(_Unwindowed)[name], self)
 
@@ -165,7 +165,7 @@ class GatherStep(beam.ParDo):
 
 
 class GatheringForSink(Gathering):
-    """For the global window, where timestamps no longer count and so do not end a block."""
+    """Gathers in the global window, where timestamps no longer count and so do not end a block."""
 
     def start_bundle(self) -> None:
         super().start_bundle()

@@ -73,7 +73,7 @@ def settled(value: Any) -> Any:
 
 
 def shown(value: Location | ValueProvider) -> str:
-    """For display data. A runtime parameter's default may hold a credential."""
+    """The text for display data. A runtime parameter's default is left out: it may be a secret."""
     return (
         str(value)
         if isinstance(value, Location)

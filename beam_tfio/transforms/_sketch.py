@@ -26,7 +26,10 @@ class SketchedCommit(NamedTuple):
 
 
 class Sketch(beam.Pipeline):
-    """In it, a source, a sink and an error limit leave out whatever needs all of the input."""
+    """A pipeline that only records a resumable job's steps.
+
+    In it, a source, a sink and an error limit leave out whatever needs all of the input.
+    """
 
     def __init__(self, real: beam.Pipeline) -> None:
         super().__init__(real.runner, real.options)

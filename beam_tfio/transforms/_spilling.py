@@ -100,7 +100,7 @@ class _Spill(beam.DoFn):
             yield stamped((key, _Parcel(content, stamp.rank)), stamp)
 
     def _store(self) -> None:
-        """Adds to one file for each key. New files each time would grow with the input squared."""
+        """Appends to one file for each key. New files each time would grow with the input squared."""
         held, self._held, self._nbytes = self._held, defaultdict(list), 0
         try:
             for key, values in held.items():
@@ -117,7 +117,7 @@ class _Spill(beam.DoFn):
 
 
 def _own_directory() -> Path:
-    """It lasts as long as this process. Those that killed processes have left are removed."""
+    """This process's spill directory. Those that killed processes have left are removed."""
     if not _OWN or not _OWN[-1][0].exists():
         for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
             with (

@@ -34,26 +34,26 @@ TypesLater = Callable[[], PCollection]
 @dataclass(frozen=True)
 class Upstream:
     types: KnownTypes = field(default_factory=KnownTypes)
-    """As far as they are known when the pipeline is built."""
+    """The types, as far as they are known when the pipeline is built."""
     found: TypesLater | None = None
     """The types in full, where the pipeline finds them before it reads any element."""
     seen: TypesLater | None = None
-    """Those of all blocks that a step gave, where only they can tell. Only a commit waits for it."""
+    """The types of all blocks that a step gave, where only they can tell. Only a commit waits."""
     is_typed: bool = False
     """Whether the elements arrive in blocks that have their own schema."""
     shares: tuple[Share, ...] = ()
 
     def after(self, change: Callable[[KnownTypes], KnownTypes]) -> "Upstream":
-        """Past a step that changes the types in this way."""
+        """What is known after a step that changes the types in this way."""
         found, seen = (later and _mapped(later, change) for later in (self.found, self.seen))
         return dataclasses.replace(self, types=change(self.types), found=found, seen=seen)
 
     def past_users_step(self) -> "Upstream":
-        """Past a step that may have changed the elements in any way."""
+        """What is known after a step that may have changed the elements in any way."""
         return dataclasses.replace(self, seen=None, is_typed=False).after(_as_guess)
 
     def argument(self) -> Any:
-        """For a DoFn: KnownTypes to merge. Most runners fuse no step that has a side input."""
+        """The KnownTypes that a DoFn merges. A side input only if need be, as that prevents fusion."""
         if self.found and not self.is_typed:
             return beam.pvalue.AsList(self.found())
         return [self.types]
@@ -97,7 +97,7 @@ def upstream_of(elements: PCollection) -> Upstream:
 
 
 def types_seen_in(blocks: PCollection) -> TypesLater | None:
-    """For blocks as elements. An unbounded input has no end to wait for."""
+    """The types of all blocks, later. None for an unbounded input, which has no end to wait for."""
 
     def seen() -> PCollection:
         label = unique_label(blocks.pipeline, "Types")

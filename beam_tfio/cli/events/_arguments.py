@@ -247,5 +247,5 @@ def _add_restarts(parser: Flags) -> None:
 
 
 def _kind(text: str) -> str:
-    """TensorBoard's tabs are named in the plural, so people type that."""
+    """The kind in the singular. People type the plural, as on TensorBoard's tabs."""
     return text[:-1] if text.endswith("s") and text[:-1] in _KINDS else text

@@ -83,7 +83,7 @@ def _rows(files: FileSet, arguments: Namespace) -> Iterator[Block]:
 
 
 def _values(block: RecordBlock) -> Iterator[object]:
-    """In the types that a manifest gives; or else each feature as a list."""
+    """Each record's values, in the manifest's types; without one, each feature is a list."""
     if block.schema is None:
         yield from map(_decoded, block)
         return
@@ -104,7 +104,7 @@ def _decoded(record: bytes) -> object:
 
 
 def _shown(values: list[Any] | None, name: str) -> object:
-    """Floats get only the digits that tell one float32 from the next."""
+    """A feature for JSON. Floats get only the digits that tell one float32 from the next."""
     if not values or isinstance(values[0], int):
         return values
     if isinstance(values[0], bytes):

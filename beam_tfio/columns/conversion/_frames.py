@@ -57,7 +57,7 @@ def import_pandas() -> ModuleType:
 
 
 def from_frame(frame: Frame, before: pa.Schema | None = None) -> RowBatch:
-    """Takes a table, a DataFrame or a dict of arrays. Python objects get their types from `before`."""
+    """The rows of a table, a DataFrame or a dict of arrays. `before` types Python objects."""
     before = pa.schema([]) if before is None else before
     if _is_data_frame(frame):
         # An index with a name, as groupby leaves, is data. One without only numbers the rows.
@@ -84,7 +84,7 @@ def _is_data_frame(value: object) -> bool:
 
 
 def _to_numpy(column: pa.Array) -> np.ndarray:
-    """A copy, which the function may change."""
+    """The column as a new numpy array, which the user's function may change."""
     if (tensor := as_tensor(column)) is not None:
         return tensor.copy()
     if is_number(column.type):
@@ -106,7 +106,7 @@ def _to_numpy(column: pa.Array) -> np.ndarray:
 
 
 def _masked(column: pa.Array) -> np.ndarray:
-    """From the buffers, since with hundreds of columns Arrow's own calls would be the main cost."""
+    """A masked array, made from the buffers. On wide rows, Arrow's calls would be the main cost."""
     stop, (validity, data) = column.offset + len(column), column.buffers()
 
     def bits(buffer: pa.Buffer) -> NDArray[np.bool_]:
@@ -136,7 +136,7 @@ def _to_pandas(
 
 
 def _is_plain_time(column: pa.Array) -> bool:
-    """numpy and pandas take the least 64-bit count for "not a time"."""
+    """Whether it holds times, without the least 64-bit count, which numpy takes for NaT."""
     if not pa.types.is_timestamp(column.type) and not pa.types.is_duration(column.type):
         return False
     return bool(pc.min(column.view(pa.int64())).as_py() != -(1 << 63))

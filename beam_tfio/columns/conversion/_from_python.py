@@ -66,7 +66,7 @@ def is_missing(value: object) -> bool:
 
 
 def with_plain_nulls(values: list[Any]) -> list[Any]:
-    """With None for pandas' NA and NaT."""
+    """The values, with None for pandas' NA and NaT."""
     missing = _missing_classes() - {_NONE}
     if missing.isdisjoint(map(type, values)):
         return values
@@ -76,7 +76,9 @@ def with_plain_nulls(values: list[Any]) -> list[Any]:
 def from_python(
     values: list[Any], name: str, like: pa.DataType = _NULL, *, is_certain: bool = False
 ) -> pa.Array:
-    """`like` is the type that the values had upstream, or are meant to have.
+    """An Arrow array of Python values.
+
+    `like` is the type that the values had upstream, or are meant to have.
 
     If that is certain, they get it where they fit it. If not, it only settles what their classes
     leave open: the type of nulls, a decimal's scale, and whether a 64-bit integer has a sign.
@@ -245,7 +247,7 @@ def _times(values: list[Any], classes: set[type], family: str, like: pa.DataType
 
 
 def _durations(values: list[Any], fine: str, coarse: str) -> pa.Array:
-    """In the coarse unit if that is exact, since so long a duration may not fit in the fine one."""
+    """The durations in the coarse unit if that is exact, as a long one may overflow the fine."""
     nanoseconds = [
         None
         if v is None
@@ -258,7 +260,7 @@ def _durations(values: list[Any], fine: str, coarse: str) -> pa.Array:
 
 
 def _narrowed(array: pa.Array, like: pa.DataType) -> pa.Array:
-    """In the type `like`, if that is of the same kind and holds every value as it is."""
+    """The array in the type `like`, if that is of the same kind and holds every value as it is."""
     if array.type == like or _kind(array.type) != _kind(like):
         return array
     try:

@@ -128,7 +128,7 @@ def _simpler(value: object, name: str) -> Any:
 
 
 def _seconds(count: int, unit: str) -> Any:
-    """A float if that has every digit."""
+    """The seconds as a float if that keeps every digit, and otherwise as JSON text."""
     digits = decimal.Decimal(count).scaleb(-_DIGITS[unit])
     is_exact = decimal.Decimal(repr(float(digits))) == digits
     return float(digits) if is_exact else orjson.Fragment(f"{digits:f}")

@@ -69,7 +69,7 @@ def _times(array: pa.Array) -> list[Any]:
 
 
 def _time(scalar: pa.Scalar) -> Any:
-    """Arrow's scalar stands in for what Python cannot hold, such as the year 10,000."""
+    """The Python value, or the Arrow scalar if Python cannot hold it, as with the year 10,000."""
     try:
         value = scalar.as_py()
     except (OverflowError, ValueError):

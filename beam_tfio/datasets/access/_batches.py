@@ -16,7 +16,7 @@ _TAKEN_AT_ONCE = 16
 
 
 def in_multiples(blocks: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
-    """Each holds whole batches, but for the last."""
+    """Regroups blocks so that each, but for the last, has a multiple of `size` rows."""
     held: list[RowBatch] = []
     count = 0
     for block in blocks:

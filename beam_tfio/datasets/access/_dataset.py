@@ -69,7 +69,7 @@ class Dataset:
 
     @property
     def schema(self) -> pa.Schema:
-        """If no manifest or footer states it, all rows are read to find it, once."""
+        """The rows' schema. If no manifest or footer states it, all rows are read to find it, once."""
         return self._rows.schema
 
     def __len__(self) -> int:

@@ -40,7 +40,7 @@ class FeatureSpec(NamedTuple):
 
 
 def feature_specs(files: FileSet) -> dict[str, FeatureSpec]:
-    """From every record: one short feature would make a fixed length fail."""
+    """Each feature's spec. Every record is read, as one short feature would fail a fixed length."""
     if not files.reader.holds_records:
         raise OptionError(
             "A feature spec describes records, and this is a table. Convert it first."

@@ -151,7 +151,7 @@ class RowReader:
         return Request(select(self.schema, columns), options)
 
     def _stored(self, fragment: Fragment, request: Request) -> Iterator[Block]:
-        """Records stay serialized, so that only those that are wanted are decoded."""
+        """A fragment's blocks. Records stay serialized, so that only the wanted ones are decoded."""
         request = (
             dataclasses.replace(request, schema=None) if fragment.file.holds_records else request
         )
@@ -189,7 +189,10 @@ def _share(parts: Sequence[_Part], start: int, stop: int) -> Iterator[_Part]:
 
 
 def _between(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:
-    """It reads on until a row lies beyond `stop`, so that damage at a fragment's end still shows."""
+    """The rows from `start` to `stop`.
+
+    It reads on until a row lies beyond `stop`, so that damage at a fragment's end still shows.
+    """
     for block in blocks:
         if max(start, 0) < min(stop, len(block)):
             yield block.slice(max(start, 0), min(stop, len(block)))
@@ -199,7 +202,7 @@ def _between(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:
 
 
 def _in_turns(streams: Iterator[Iterator[RowBatch]]) -> Iterator[RowBatch]:
-    """So that files which cannot be cut are mixed too."""
+    """Takes batches from several streams in turn, so that files which cannot be cut mix too."""
     running = deque(itertools.islice(streams, _PARTS_AT_ONCE))
     while running:
         stream = running.popleft()

@@ -58,7 +58,7 @@ class _Counts:
             self.table()
 
     def table(self) -> pa.Table:
-        """The commonest first."""
+        """The values with their counts, the commonest first."""
         if not self._held:
             return pa.table({"values": pa.nulls(0), "counts": pa.array([], pa.int64())})
         sums = (
@@ -79,7 +79,7 @@ class _Counts:
 
 
 class ColumnStatistics:
-    """Of a column's values. Those in lists count one by one."""
+    """The statistics of a column's values. Those in lists count one by one."""
 
     def __init__(self, field: pa.Field) -> None:
         self._field = field
@@ -118,7 +118,7 @@ class ColumnStatistics:
             self._add_values(values)
 
     def figures(self) -> dict[str, Any]:
-        """Mean, deviation and histogram are those of the finite numbers."""
+        """The statistics by name. Mean, deviation and histogram are those of the finite numbers."""
         moments, lengths, counts = self._moments, self._lengths, self.counts.table()[:_COMMONEST]
         low, high = (
             (None, None) if self._ends is None else to_python(self._ends.view(self._ends_type))
@@ -192,7 +192,7 @@ class ColumnStatistics:
             self.sample, self._lots = np.append(self.sample, finite)[kept], lots[kept]
 
     def shares(self) -> NDArray[np.float64]:
-        """Of the rows that are null, and of the values that are NaN or infinite."""
+        """The share of the rows that are null, and that of the values that are NaN or infinite."""
         return np.array(
             [self.nulls / max(self.rows, 1), (self._nans + self._infinities) / max(self.values, 1)]
         )
@@ -215,7 +215,7 @@ def statistics_of(
 def compare(
     ours: Mapping[str, ColumnStatistics], theirs: Mapping[str, ColumnStatistics]
 ) -> dict[str, dict[str, Any]]:
-    """Both histograms of a column have the same bins."""
+    """Both sets' figures for each column. Its two histograms have the same bins."""
     compared = {}
     for name in {**ours, **theirs}:
         both = [one.get(name) for one in (ours, theirs)]

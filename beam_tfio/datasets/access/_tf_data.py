@@ -120,7 +120,10 @@ def _survey(
     fill: dict[str, Any],
     empty: dict[str, pa.Array],
 ) -> tuple[dict[str, _Layout], int]:
-    """An axis is dense if it, and every axis inside it, has one size in all rows."""
+    """Each column's layout, and the number of rows.
+
+    An axis is dense if it, and every axis inside it, has one size in all rows.
+    """
     sizes: dict[str, list[set[int]]] = {
         n: [set() for _ in range(leaf_type(c.type)[0])] for n, c in empty.items()
     }

@@ -18,7 +18,7 @@ class _NoColumns(TableTypes):
 
 
 class FixedLengthFile(DataFile):
-    """A span counts records."""
+    """A file of records that all have one length. A span counts records."""
 
     holds_records = True
     column_types = _NoColumns

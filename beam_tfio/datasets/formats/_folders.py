@@ -124,7 +124,7 @@ def _row_of(file: Any) -> dict[str, Any] | Failure:
 
 
 def _vocabulary(location: Location, labels: set[str | None]) -> list[str]:
-    """An existing file is never changed, so that a label keeps its number."""
+    """Reads the labels, or writes a new file. One that exists is kept, so that no number changes."""
     if entry := stat(location):
         return read_all(entry).decode("utf-8-sig", "replace").splitlines()
     lines = sorted(filter(None, labels))

@@ -28,7 +28,7 @@ _MOST_MICROSECONDS = (1 << 63) // 1000
 class ParquetFile(ChunkedFile):
     @property
     def unsettled(self) -> Sequence[str]:
-        """Spark's INT96 times have nanoseconds and any year. No Arrow type has both."""
+        """Spark's INT96 columns. They have nanoseconds and any year, and no Arrow type has both."""
         return self._int96 if len(self.schema) else ()
 
     @classmethod
@@ -102,7 +102,10 @@ class ParquetFile(ChunkedFile):
         return {name: table[name].combine_chunks() for name in names}
 
     def _exact_times(self, field: pa.Field, fine: pa.Array, coarse: pa.Array) -> pa.Array:
-        """In nanoseconds a far time wraps around, and in microseconds a near one may lose digits."""
+        """Of two readings of INT96 times, the one that is exact.
+
+        In nanoseconds a far time wraps around, and in microseconds a near one may lose digits.
+        """
         if not _has_far_times(coarse):
             return fine
         if any(
@@ -141,7 +144,10 @@ class ParquetFile(ChunkedFile):
 
 
 class _BatchSizes:
-    """A value that repeats is stored once, so only reading shows how large the rows are."""
+    """Chooses how many rows to read at a time.
+
+    A value that repeats is stored once, so only reading shows how large the rows are.
+    """
 
     def __init__(self, columns: int) -> None:
         self._wanted = max(4 * BLOCK_BYTES, block_bytes_for(columns))
@@ -169,7 +175,7 @@ def _groups(file: pq.ParquetFile, span: Span) -> list[int]:
 
 
 def _indexes(file: pq.ParquetFile) -> dict[str, range]:
-    """pandas keeps an index that counts in even steps only in the footer."""
+    """The pandas indexes that count in even steps, which pandas keeps only in the footer."""
     schema, found = file.schema_arrow, {}
     with contextlib.suppress(ValueError, TypeError, LookupError):
         for index in (schema.pandas_metadata or {})["index_columns"]:

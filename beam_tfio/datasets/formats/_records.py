@@ -58,7 +58,7 @@ class RecordFile(DataFile):
 
 
 def decoded(blocks: Iterable[RecordBlock], request: Request) -> Iterator[Item]:
-    """On more than one core, in blocks of a size that pays."""
+    """Decodes records on more than one core, in blocks of a size that pays."""
     schema = request.schema
     assert schema is not None
     decode = functools.partial(records_to_rows, schema=schema, columns=request.options.columns)

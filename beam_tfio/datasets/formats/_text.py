@@ -64,7 +64,7 @@ class _Form(NamedTuple):
 
 class TextTable(DataFile):
     _settled: _Form | None = None
-    """That of the input's first file."""
+    """The form of the input's first file."""
 
     @classmethod
     def of_all(cls, files: Sequence[InputFile], options: InputOptions) -> list[Self]:
@@ -127,7 +127,7 @@ class TextTable(DataFile):
         return spans_from(starts)
 
     def fetched(self) -> Self:
-        """A small file's start is looked at several times, so even a local one is read only once."""
+        """This file with its content, if it is small. Even a local one, as its start is read often."""
         entry = self.input.entry
         if entry.content is None and entry.location.is_local and is_small(entry):
             return self._with_entry(dataclasses.replace(entry, content=read_small(entry)))
@@ -224,7 +224,7 @@ def _lines(fragment: Fragment, columns: int, is_quiet: bool) -> Iterator[_Lines]
 
 
 def _joined(pieces: Iterable[_Lines]) -> Iterator[_Lines]:
-    """Each run has a fixed cost for each column, so those of small files are parsed together."""
+    """Joins the runs of small files, since parsing a run has a fixed cost for each column."""
     held: list[tuple[_Lines, TextChunk]] = []
     nbytes = 0
     for piece in pieces:

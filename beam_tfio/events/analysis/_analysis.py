@@ -14,7 +14,7 @@ from beam_tfio.events.reading._logs import Logs
 _LOG = logging.getLogger("beam_tfio")
 
 Curves = dict[str, dict[str, ScalarBlock]]
-"""By tag, then by run."""
+"""The points by tag, then by run."""
 
 
 class Analysis:
@@ -28,7 +28,7 @@ class Analysis:
         return self._store.update(self.find_logs(), self._store.patterns or None)
 
     def scalars(self, tags: list[str] | None, *, strict: bool = False) -> list[ScalarBlock]:
-        """A name that matches nothing is a warning, or with `strict` an error."""
+        """The tags' points. A name that matches nothing is a warning, or with `strict` an error."""
         self._store.update(self.find_logs(), tags)
         wanted = NameFilter(tags, "tags")
         blocks = self._store.scalars(wanted, self._restarts)

@@ -42,7 +42,7 @@ class _Line(NamedTuple):
 
 
 _Panels = dict[str, dict[str, _Line]]
-"""By tag, then by label."""
+"""The lines by tag, then by label."""
 
 
 @dataclass(frozen=True)
@@ -253,6 +253,9 @@ def _add_legend(
 
 
 def _plain(text: str, limit: int) -> str:
-    """No control characters, which SVG cannot hold. Long names differ most at their ends."""
+    """The text without control characters, which SVG cannot hold, and cut to `limit`.
+
+    Long names differ most at their ends, so the middle goes.
+    """
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return shown if len(shown) <= limit else f"{shown[: limit // 3]}…{shown[-limit * 2 // 3 :]}"

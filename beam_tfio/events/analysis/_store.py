@@ -65,14 +65,14 @@ class StoredRun:
 
 
 class ScalarStore:
-    """It holds the tags that have been asked for, and reads everything again for another."""
+    """Holds the tags that have been asked for, and reads everything again for another."""
 
     def __init__(self) -> None:
         self.runs: dict[str, StoredRun] = {}
         self.patterns: set[str] = set()
 
     def update(self, logs: Logs, tags: Iterable[str] | None) -> int:
-        """Gives the number of points read."""
+        """Reads what is new, and gives the number of points read."""
         asked = {"*"} if tags is None else {*tags, HPARAMS_TAGS}
         if "*" not in self.patterns and not asked <= self.patterns:
             self.runs, self.patterns = {}, self.patterns | asked

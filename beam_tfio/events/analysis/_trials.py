@@ -23,7 +23,7 @@ _CLOCK_TIME = re.compile(r"\d{9,}\.\d+")
 _LOG = logging.getLogger("beam_tfio")
 
 Metric = dict[str, ScalarBlock]
-"""By trial."""
+"""The points by trial."""
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Trials:
         return any(folder for trial in self.by_name.values() for folder, _ in trial.runs)
 
     def _curves(self, wanted: NameFilter) -> dict[str, dict[str, Metric]]:
-        """By tag, then by folder."""
+        """The metrics by tag, then by folder."""
         curves: dict[str, dict[str, Metric]] = collections.defaultdict(dict)
         for trial in self.by_name.values():
             # A child holds only a final figure, so the curve in the trial's own folder wins.

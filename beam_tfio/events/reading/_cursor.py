@@ -19,7 +19,7 @@ _MARK_BYTES = 64
 class Cursor:
     next_record: int = 0
     end: Boundary = field(default=Boundary(0, 0))
-    """Of the last sound record."""
+    """The end of the last sound record."""
     marks: list[tuple[int, bytes]] = field(default_factory=list)
     """The first and last bytes that were read, with their offsets. Appending changes neither."""
     can_seek: bool = False
@@ -39,7 +39,7 @@ class Cursor:
         return entry.version is not None and self.finished == (entry.size, entry.version)
 
     def rest_of(self, entry: Entry) -> Span | None:
-        """None if the file must be read from its start, as a compressed one must."""
+        """The unread span, or None if the file must be read from its start, as a compressed one must."""
         return Span(self.end.stored, entry.size or 0, self.end) if self.can_seek else None
 
     def continues_in(self, entry: Entry) -> bool:

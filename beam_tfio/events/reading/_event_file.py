@@ -34,7 +34,7 @@ class EventReadOptions:
     options: ReadOptions = field(default_factory=ReadOptions)
     count: Callable[[str, int], None] = _ignore
     expects_tails: bool = False
-    """A reader that will come back has no reason to mention a half-written record."""
+    """Whether to keep quiet about a half-written record, as a reader that will come back does."""
 
 
 class FileReplacedError(StorageError):
@@ -42,7 +42,7 @@ class FileReplacedError(StorageError):
 
 
 class EventFile(Losses):
-    """A half-written last record is normal in a log, so it is counted and is never an error."""
+    """Reads one event file. A half-written last record is normal in a log, so it is only counted."""
 
     def __init__(
         self, entry: Entry, reading: EventReadOptions, cursor: Cursor | None = None
@@ -104,7 +104,7 @@ class EventFile(Losses):
                 yield event
 
     def reject(self, block: RecordBlock, index: int, reason: str) -> None:
-        """For a record whose checksums are right and whose content is not."""
+        """Reports a record whose checksums are right and whose content is not."""
         origin = block.origin_of(index)
         assert origin is not None
         size = int(block.bounds[index + 1] - block.bounds[index])

@@ -93,7 +93,7 @@ def poll(
     reading: EventReadOptions,
     readers: MutableMapping[str, RunReader],
 ) -> Iterator[tuple[str, Sequence[Block]]]:
-    """One look: the new rows, each time with the run whose reader has just passed them."""
+    """Looks once, and gives the new rows with the run whose reader has just passed them."""
     try:
         runs = find_runs(logdirs, allow_empty=True)
     except UnfinishedCommitError as error:
@@ -111,7 +111,7 @@ def poll(
 def warn_of_nothing(
     logdirs: Sequence[Location], selection: EventFilter, readers: MutableMapping[str, RunReader]
 ) -> None:
-    """A mistyped name would otherwise look like a quiet log."""
+    """Warns of names that match nothing. A mistyped one would otherwise look like a quiet log."""
     if known := {tag for reader in readers.values() for tag in reader.tags}:
         warn_of_unmatched(selection.tag, known, known, "tag")
     if readers:

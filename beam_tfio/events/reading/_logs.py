@@ -39,7 +39,7 @@ class Logs:
         return fetching_ahead(_with_first_files, self.runs, lambda run: run.files[0])
 
     def blocks(self, kinds: Names, tags: Names = None) -> Iterator[Block]:
-        """Ends with a warning for each of `tags` that matched nothing."""
+        """The selected rows. It ends with a warning for each of `tags` that matched nothing."""
         selection = EventFilter(kinds=kinds, tags=tags)
         found: set[str] = set()
         known: set[str] = set()
@@ -61,7 +61,7 @@ class Logs:
         return scalars_in(self.blocks("scalar", tags), restarts)
 
     def series(self, kinds: Names = None, tags: Names = None) -> list[Series]:
-        """By run and tag. First and last are in the order of writing."""
+        """Each series, by run and tag. First and last are in the order of writing."""
         found: dict[tuple[str, str, str], Series] = {}
 
         def add(first_step: int, last: Row, count: int) -> None:

@@ -35,7 +35,7 @@ class RunReader:
 
     @property
     def tags(self) -> set[str]:
-        """Of every value so far, selected or not."""
+        """The tags of every value so far, selected or not."""
         return self._decoder.tags
 
     def read(
@@ -47,7 +47,7 @@ class RunReader:
 
 
 def read_rows(run: Run, selection: EventFilter, reading: EventReadOptions) -> Iterator[Block]:
-    """Scalars come as ScalarBlocks, the other kinds as lists. Each kind keeps its order."""
+    """A run's rows: scalars as ScalarBlocks, the other kinds as lists. Each kind keeps its order."""
     reader = RunReader(run.name, selection)
     for entry in run.files:
         for blocks in reader.read(entry, reading):
@@ -55,7 +55,7 @@ def read_rows(run: Run, selection: EventFilter, reading: EventReadOptions) -> It
 
 
 def scalars_in(blocks: Iterable[Block], restarts: str) -> Iterator[ScalarBlock]:
-    """Each run's blocks must come together."""
+    """The scalar blocks, with `restarts` applied. Each run's blocks must come together."""
     scalars = (block for block in blocks if isinstance(block, ScalarBlock))
     if restarts == "keep":
         return scalars

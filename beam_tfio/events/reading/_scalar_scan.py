@@ -46,7 +46,7 @@ class ScalarScan(NamedTuple):
 
 
 def scan(block: RecordBlock) -> ScalarScan | None:
-    """None where protobuf alone is as quick."""
+    """Finds the likely one-scalar events. Gives None where protobuf alone is as quick."""
     starts, ends = block.starts, block.ends
     indices = np.flatnonzero(ends - starts <= _MAX_EVENT_BYTES)
     if len(indices) < _FEW_RECORDS:

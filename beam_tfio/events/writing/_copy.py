@@ -57,7 +57,7 @@ def _selected(
     known: set[str],
     found: set[str],
 ) -> Iterator[Event]:
-    """With a filter, what is no summary (a graph, a session log) is left out too."""
+    """A run's selected events. A filter also drops what is no summary, such as a graph."""
     takes_all = selection.takes_all_values
     for entry in run.files:
         for event in EventFile(entry, reading).events():

@@ -20,13 +20,13 @@ _WRONG_VALUE = (TypeError, ValueError, OverflowError, AttributeError, DecodeErro
 
 
 def version_event(wall_time: float | None = None) -> bytes:
-    """Without it, TensorBoard discards points whenever a step goes back."""
+    """A file's first event. Without it, TensorBoard discards points whenever a step goes back."""
     wall_time = time.time() if wall_time is None else wall_time
     return Event(wall_time=wall_time, file_version="brain.Event:2").SerializeToString()
 
 
 def serialized(item: Any) -> bytes:
-    """Takes an Event (ours, TensorFlow's or TensorBoard's), its bytes, or a row."""
+    """The bytes of an Event (ours, TensorFlow's or TensorBoard's), of its bytes, or of a row."""
     if getattr(getattr(item, "DESCRIPTOR", None), "name", None) == "Event":
         payload: bytes = item.SerializeToString()
         return payload

@@ -20,7 +20,7 @@ _Entry = tuple[int, bool, float, int, bytes]
 
 
 def in_step_order(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Event]:
-    """By step, then wall time. By the first event out, `metadata` has seen them all."""
+    """Sorts by step, then wall time. By the first event out, `metadata` has seen them all."""
     with tempfile.TemporaryFile() as spill:
         stretches: list[tuple[int, int]] = []
         entries: list[_Entry] = []

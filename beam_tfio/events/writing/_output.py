@@ -25,7 +25,7 @@ _LEAVES_ITS_PARENT = re.compile(r"^/|(^|[/\\])\.\.([/\\]|$)|\0|://")
 
 
 def checked_run(run: object) -> str:
-    """One spelling for each directory, so that two names never compete for one file."""
+    """The run's name in one spelling, so that two names never compete for one file."""
     if not isinstance(run, str) or _LEAVES_ITS_PARENT.search(run):
         raise DataError(
             f"The run {run!r:.200} does not name a directory inside the logdir. Use a relative "
@@ -96,7 +96,7 @@ class EventOutput:
         return list(written.values())
 
     def publish_pane(self, run: str, events: Iterable[Event], end: int, pane: str) -> Location:
-        """For streams. The name and content follow from the pane, so a retry changes nothing."""
+        """Writes a stream's pane. Its name and content follow from it, so a retry changes nothing."""
         names, metadata = self._names(run, self.compression.codec), TagMetadata()
         shard = self.write(run, _showable(in_step_order(events, metadata), metadata), end)
         name = f"events.out.tfevents.{max(end, 0):010d}.{self._name}.{pane}"
@@ -166,7 +166,7 @@ def _showable(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Event]
 
 
 def _make_float32(tensor: tensor_pb2.Tensor) -> None:
-    """The fast loader silently drops a scalar of any other type or rank."""
+    """Makes a scalar a float32 of rank 0. TensorBoard's fast loader silently drops any other."""
     has_value = tensor.tensor_content or tensor.float_val
     if tensor.dtype == tensor_pb2.DT_FLOAT and not tensor.tensor_shape.dim and has_value:
         return

@@ -15,7 +15,10 @@ _MAX_REASON = 500
 
 
 def our_error_in(error: BaseException) -> BaseException | None:
-    """Beam adds the step's name to our message; from another process, only a traceback arrives."""
+    """Our own error inside the one that Beam raised, if there is one.
+
+    Beam adds the step's name to our message; from another process, only a traceback arrives.
+    """
     if isinstance(error, Exception) and (
         found_in_function := function_error("".join(traceback.format_exception(error)))
     ):
@@ -33,7 +36,7 @@ def our_error_in(error: BaseException) -> BaseException | None:
 
 
 def function_error(text: str) -> _errors.FunctionError | None:
-    """From a traceback's text, if it passes through a function of the user's."""
+    """The error for a traceback's text, if that passes through a function of the user's."""
     found = _USERS_FRAMES.search(text)
     if found is None:
         return None
@@ -45,7 +48,7 @@ def function_error(text: str) -> _errors.FunctionError | None:
 
 
 def runner_error(error: Exception, runner: str) -> _errors.JobError:
-    """For a failure that is the engine's own. The last error in a chain is the first cause."""
+    """The error for a failure of the engine's own. The last error in a chain is the first cause."""
     causes = _ANY_ERROR.findall(str(error))
     reason = causes[-1] if causes else f"{type(error).__name__}: {error}"
     reason = " ".join(reason.split())[:_MAX_REASON].rstrip(".: ")

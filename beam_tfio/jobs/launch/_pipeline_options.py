@@ -23,9 +23,9 @@ _HAS_JOB_SERVER = re.compile("flink|spark|portable", re.I)
 
 
 def check_flags(flags: Sequence[str]) -> list[str]:
-    """Beam only warns of a flag that it does not know, and takes any prefix of one that it does.
+    """Refuses unknown flags, and returns those that only the runner's job server can judge.
 
-    Returns the flags that only the runner's job server can judge.
+    Beam only warns of a flag that it does not know, and takes any prefix of one that it does.
     """
     parser = pipeline_option_parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
     if parser is None:
@@ -76,7 +76,7 @@ def _unknown_option(flag: str) -> OptionError:
 
 
 def _check_before_submitting(runner: Any, flags: list[str]) -> None:
-    """Beam may start the job server only once the pipeline runs, so the check waits until then."""
+    """Checks the flags once the pipeline runs, since Beam may start the job server only then."""
     connect = runner.create_job_service_handle
 
     def check_and_connect(service: Any, options: PipelineOptions) -> Any:

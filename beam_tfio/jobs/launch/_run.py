@@ -115,7 +115,7 @@ class Job:
         return writes[0]
 
     def run(self, write: WriteTogether, prefix: Location) -> Outcome:
-        """If the job fails before its commit, its temporary files are removed."""
+        """Runs the pipeline. If it fails before its commit, its temporary files are removed."""
         started = time.perf_counter()
         try:
             has_workers = is_embedded(self.pipeline) and parallelism(self.pipeline) > 1
@@ -160,7 +160,7 @@ class Job:
         return result
 
     def _clear_up(self, write: WriteTogether, prefix: Location, is_interrupt: bool) -> str | None:
-        """Returns the remedy, if its commit is left unfinished."""
+        """Clears up after a failure. Returns the remedy, if the commit is left unfinished."""
         if is_interrupt and not is_embedded(self.pipeline):
             with contextlib.suppress(_errors.StorageError):
                 recover(prefix)  # Waits for a commit that is under way.
@@ -171,7 +171,7 @@ class Job:
         return None
 
     def _is_over(self) -> bool:
-        """A remote job that we have lost sight of may be running still, and need its files."""
+        """Whether the job has surely ended. A remote one that is out of sight may still need its files."""
         if is_on_this_machine(self.pipeline):
             return True
         with contextlib.suppress(Exception):

@@ -39,8 +39,9 @@ class Supervisor:
         }
 
     def run(self, job: Callable[[], T], *, in_background: bool) -> T:
-        """Beam waits for ever on a worker process that has died, so such a job runs in the background.
+        """Runs the job while following its messages and its workers.
 
+        Beam waits for ever on a worker process that has died, so such a job runs in the background.
         A job in this process needs the foreground itself, or Ctrl-C would not stop it.
         """
         outcome: Future[T] = Future()

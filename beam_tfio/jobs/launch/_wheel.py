@@ -18,7 +18,7 @@ _WORKER_PLATFORM = {"platform_machine": "x86_64", "sys_platform": "linux"}
 
 
 def requirements(extras: Iterable[str]) -> list[str]:
-    """Each at the version installed here, because their objects reach the workers pickled."""
+    """What workers need, at the versions installed here, since objects reach them pickled."""
     installed = metadata.distribution(DISTRIBUTION)
     offered = installed.metadata.get_all("Provides-Extra") or []
     if unknown := sorted(set(extras) - set(offered)):
@@ -29,7 +29,7 @@ def requirements(extras: Iterable[str]) -> list[str]:
 
 
 def write_wheel(directory: Path, requires: Iterable[str]) -> Path:
-    """Workers install a wheel with no extras, so what those bring must be among `requires`."""
+    """Packs the installed package. Workers install no extras, so `requires` must cover them."""
     installed = metadata.distribution(DISTRIBUTION)
     stem = f"beam_tfio-{installed.version}"
     files = {

@@ -34,7 +34,7 @@ class Batch:
         return instances_of([b.values if isinstance(b, KeyedBlock) else b for b in blocks])
 
     def element(self, position: int) -> Part:
-        """The one at that position, in a block of its own."""
+        """The element at that position, in a block of its own."""
         index = int(np.searchsorted(self._bounds, position, side="right")) - 1
         (block, stamp), start = self._parts[index], position - int(self._bounds[index])
         return Part(block.slice(start, start + 1), stamp)

@@ -27,7 +27,10 @@ _Column = Callable[[str, bool], "Cells | None"]
 
 
 def bind(plan: Plan, instances: Instances) -> dict[str, Feed]:
-    """Raises DataError if some row does not fit, and Regroup if the rows cannot share a batch."""
+    """Finds the column that feeds each input.
+
+    Raises DataError if some row does not fit, and Regroup if the rows cannot share a batch.
+    """
     if isinstance(instances, Mixed):
         instances = instances.sorted_out()
     if isinstance(instances, Records):
@@ -40,7 +43,7 @@ def bind(plan: Plan, instances: Instances) -> dict[str, Feed]:
 def _feed_for(
     plan: Plan, spec: TensorSpec, instances: Records | Rows, column_of: _Column
 ) -> Feed | None:
-    """For an input, or a feature that one parses. None if the instances lack its field."""
+    """The feed for an input or a parsed feature, or None if the instances lack its field."""
     name, rows = spec.name, len(instances)
     noun = "feature" if isinstance(instances, Records) else "field"
 
@@ -79,7 +82,7 @@ def _is_left_to_its_default(plan: Plan, spec: TensorSpec, feed: Feed | None) -> 
 
 
 def _is_absent(column: Cells) -> bool:
-    """From all rows. If from only some, they cannot share a batch."""
+    """Whether no row has a value. Raises Regroup if only some lack one."""
     absent = absent_in(column)
     if absent.any() and not absent.all():
         raise Regroup(absent.tolist())
@@ -247,7 +250,7 @@ def _takes_one_value(plan: Plan, spec: TensorSpec) -> bool:
 
 
 def _with_floats(feature: pa.Array, coded: pa.Field | None) -> pa.Array:
-    """Floats that are stored bit for bit are restored. A model takes a time as its count."""
+    """Restores floats that are stored bit for bit. A model takes a time as its count."""
     is_float = coded is not None and pa.types.is_floating(leaf_type(coded.type)[1])
     return decoded_values(feature, coded) if is_float else feature
 
@@ -309,7 +312,7 @@ def _takes_records(plan: Plan, spec: TensorSpec, records: Records) -> bool:
 
 
 def _check_nothing_is_dropped(parsing: ExampleParsing, records: Records) -> None:
-    """TensorFlow's parser passes over whatever is not an Example's features."""
+    """Refuses SequenceExamples whose feature lists the model's parser would pass over."""
     if parsing.reads_sequences:
         return
     for index in records.spans.more_than_features().tolist():

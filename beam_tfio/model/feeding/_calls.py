@@ -27,7 +27,7 @@ class CallShape:
 
     @classmethod
     def of(cls, plan: Plan, scalars: Collection[str] = ()) -> "CallShape":
-        """`scalars` names inputs of unknown rank that have turned out to take no batch."""
+        """The shape of a plan's calls. `scalars` names inputs of unknown rank that take no batch."""
         inputs = [spec for spec in plan.inputs if not spec.optional] or plan.inputs
         sizes = {spec.shape[0] for spec in inputs if spec.shape}
         fixed = sizes - {None}
@@ -121,7 +121,10 @@ def _ragged(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Ar
 
 
 def _sparse(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
-    """Each row is its `indices` and `values`. The dense shape is left out: it follows the batch."""
+    """A sparse output as each row's `indices` and `values`.
+
+    The dense shape is left out, as it follows the batch.
+    """
     indices, values, shape = parts
     owners, places = (
         (np.zeros(len(indices), np.int64), indices) if whole else (indices[:, 0], indices[:, 1:])

@@ -45,7 +45,7 @@ class Feed(NamedTuple):
 
 
 def filled(column: "Cells | None", value: object, rows: int) -> Cells:
-    """With `value` for each null. For a lone value an empty list is a gap too, as in an Example."""
+    """The column with `value` for each null. For a lone value, an empty list is a gap too."""
     if column is None:
         return [value] * rows
     is_lone = not is_sequence(value)
@@ -144,7 +144,7 @@ def _decoded(plan: Plan, spec: TensorSpec, feed: Feed, encoding: str) -> Cells:
 def _naming(
     feed: Feed, spec: TensorSpec, convert: Callable[[Cells], Components], shape_hint: str = ""
 ) -> Components:
-    """Bad rows are found in this column alone, so that the others still share one call of the model."""
+    """Converts a feed, and names its bad rows, so that the others still share one model call."""
     column = feed.column
 
     def check(cells: Cells) -> None:

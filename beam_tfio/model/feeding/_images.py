@@ -139,7 +139,7 @@ def _pixels(file: object, layout: PixelLayout) -> "Tensor":
 
 @functools.lru_cache(8)
 def _decoder(layout: PixelLayout, threads: int) -> _Decode:
-    """A whole batch is one call, so that its threads never need the GIL."""
+    """Builds a decoder that takes a whole batch in one call, so its threads never need the GIL."""
     tf = tensorflow()
 
     def add(

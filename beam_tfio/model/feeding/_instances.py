@@ -72,7 +72,10 @@ class Rows:
         return list(dict.fromkeys(name for row in rows for name in row))
 
     def column(self, name: str, *, lenient: bool = False) -> "Cells | None":
-        """None if no row has the field. If only some do: nulls if `lenient`, or else a regrouping."""
+        """A field's values, or None if no row has it.
+
+        If only some do, the rest are null if `lenient`, and otherwise it raises Regroup.
+        """
         rows = self._rows
         if isinstance(rows, RowBatch):
             if name in rows.columns or not any(map(_may_be_nested, rows.columns.values())):
@@ -127,7 +130,7 @@ Instances = Records | Rows | Values
 
 
 def instances_of(blocks: list[Block]) -> Instances:
-    """Takes blocks of one layout."""
+    """The instances in blocks of one layout."""
     records = [block for block in blocks if isinstance(block, RecordBlock)]
     if len(records) == len(blocks):
         coded = coded_fields(unpack_schema(schema)) if (schema := records[0].schema) else None

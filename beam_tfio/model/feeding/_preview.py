@@ -82,7 +82,10 @@ def _sources(plan: Plan, row: Instances) -> dict[str, str]:
 
 
 def _misfit(plan: Plan, instances: Instances) -> str | None:
-    """A model whose features all have defaults would predict from those, and say nothing."""
+    """Why these records are not the model's, if they have none of its features.
+
+    A model whose features all have defaults would predict from those, and say nothing.
+    """
     lone = plan.lone_input
     parsed = lone and lone.parsing and lone.parsing.features
     if (

@@ -15,7 +15,7 @@ from beam_tfio.records._writer import is_record
 
 
 def with_known_types(instances: Block, types: KnownTypes, *, keeps_all: bool) -> Block:
-    """Single instances get back the types that they had before a step of the user's."""
+    """Gives single instances back the types that they had before a step of the user's."""
     if not isinstance(instances, ListBlock):
         return instances
     if not types.are_stored:

@@ -64,7 +64,7 @@ def lengths_of(column: Cells) -> Indices:
 
 
 def padded(column: Cells, spec: TensorSpec, value: object, extra: int = 0) -> np.ndarray:
-    """To the input's own length, or else to the longest row's and `extra`. Nothing is cut off."""
+    """Pads to the input's own length, or else to the longest row's and `extra`. It never cuts."""
     if absent_in(column).any():
         raise DataError("holds a null")
     lengths, values = _peeled(column)
@@ -94,7 +94,10 @@ def ragged(column: Cells, spec: TensorSpec) -> list[np.ndarray]:
 
 
 def sparse(column: Cells, spec: TensorSpec) -> list[np.ndarray]:
-    """A list gives its values at positions 0, 1, 2...; a dict gives `indices` and `values`."""
+    """A sparse input's components.
+
+    A list gives its values at positions 0, 1, 2...; a dict gives `indices` and `values`.
+    """
     declared = list(spec.shape or (None, None))
     rows = len(column)
     if isinstance(column, pa.StructArray) or _holds_objects(column):
@@ -191,7 +194,7 @@ def _outline(row: Any) -> tuple[int, ...]:
 
 
 def _stacked_arrow(array: pa.Array) -> np.ndarray | None:
-    """None if the rows need a closer look."""
+    """The rows as one numpy array, or None if they need a closer look."""
     if is_list(array.type) and len(array) and not array.null_count:
         lengths, _ = list_parts(array)
         if (lengths != lengths[0]).any():

@@ -18,7 +18,10 @@ CACHE_VARIABLE = "BEAM_TFIO_MODEL_CACHE"
 
 
 def local_path(model: ModelFiles) -> str:
-    """A remote model is copied once for each machine, and only a whole copy gets its name."""
+    """The model's path on local disk.
+
+    A remote model is copied once for each machine, and only a whole copy gets its name.
+    """
     # TensorFlow's checkpoint reader takes its path as a glob.
     if model.location.is_local and not re.search(r"[*?\[\]]", model.location.path):
         return model.location.path

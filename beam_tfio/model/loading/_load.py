@@ -51,7 +51,9 @@ def load(
     on_load: Callable[[float], None] | None = None,
     run: str | None = None,
 ) -> Loaded:
-    """`on_load` gets the seconds taken, if this call is the one that loads.
+    """Loads a model, or gives the copy that this process already has.
+
+    `on_load` gets the seconds taken, if this call is the one that loads.
 
     With `run`, only callers that pass the same one share the model's variables.
     """

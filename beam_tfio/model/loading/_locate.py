@@ -38,13 +38,13 @@ class ModelFiles:
     """The model's directory; for a Keras file, the file."""
     kind: ModelKind
     files: dict[str, Entry] = field(repr=False)
-    """By path, relative to the directory."""
+    """Its files by path, relative to the directory."""
     versions: tuple[str, ...] = ()
     """The numbered directories that it was chosen from."""
 
     @property
     def fingerprint(self) -> str:
-        """Differs when the model is exported again to the same place."""
+        """A hash that changes when the model is exported again to the same place."""
         parts = [(name, file.size, file.version) for name, file in sorted(self.files.items())]
         return hashlib.sha256(ascii((self.location.absolute_url, parts)).encode()).hexdigest()[:32]
 
@@ -54,7 +54,10 @@ class ModelFiles:
         return name if re.fullmatch("[0-9]+", name) else None
 
     def content_hash(self) -> str:
-        """The same for a copy. A checkpoint's index stands for its data, as it has their checksums."""
+        """A hash that is the same for a copy of the model.
+
+        A checkpoint's index stands for its data, as it has their checksums.
+        """
         digest = hashlib.sha256()
         for name, file in sorted(self.files.items()):
             if not _DATA_SHARD.fullmatch(name):

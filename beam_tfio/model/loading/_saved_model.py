@@ -20,12 +20,12 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 def _is_not_about_our_loader(record: logging.LogRecord) -> bool:
-    """TensorFlow tells the user to replace a call that is ours."""
+    """A log filter. TensorFlow would tell the user to replace a call that is ours."""
     return __file__ not in record.getMessage()
 
 
 class SessionRunner:
-    """The usual way: it takes every generation of export, and enforces declared shapes."""
+    """Runs a model in a session, which takes every generation of export and enforces shapes."""
 
     def __init__(
         self, path: str, kind: ModelKind, tags: Sequence[str], threads: int | None
@@ -60,7 +60,10 @@ class SessionRunner:
         return fetched
 
     def has_all_variables(self) -> bool:
-        """Of a Keras 3 model, `tf.saved_model.save` writes a graph that restores only copies."""
+        """Whether every variable that the model uses has been restored.
+
+        For a Keras 3 model, `tf.saved_model.save` writes a graph that restores only copies.
+        """
         tf, graph = tensorflow(), self._session.graph
         placeholders = [op for op in graph.get_operations() if op.type.startswith("Placeholder")]
         # Saving and restoring take every variable, and are the calls that are given a file name.
@@ -106,7 +109,7 @@ class SessionRunner:
 
 
 class FunctionRunner:
-    """For TF2 exports whose variables only their object graph can restore."""
+    """Runs the TF2 exports whose variables only their object graph can restore."""
 
     def __init__(self, path: str, tags: Sequence[str], threads: int | None) -> None:
         configure_eager_runtime(threads)

@@ -45,7 +45,7 @@ class NewSet:
 
     names: ShardNames
     shards: dict[str, Shard]
-    """By final name."""
+    """The shards by their final names."""
     manifest: bytes | None = None
     needs_manifest: bool = False
     """Old shards are left alone unless a manifest shows that they are an earlier output."""
@@ -93,7 +93,7 @@ def refuse_existing(sets: Iterable[ShardNames], listings: Listings) -> None:
 
 
 def common_prefix(sets: Sequence[ShardNames]) -> Location:
-    """Of sets in one directory."""
+    """The longest prefix of some sets in one directory."""
     name = os.path.commonprefix([names.prefix.name for names in sets])  # noqa: RUF071
     return sets[0].directory.child(name.rstrip("-._") or name)
 
@@ -128,7 +128,7 @@ def recover(prefix: Location) -> CommitPlan | None:
 
 
 def recover_first(prefix: Location, *, replaces: bool) -> None:
-    """For a job that is about to write to the prefix."""
+    """Finishes any interrupted commit, before a job writes to the prefix."""
     try:
         if plan := recover(prefix):
             _LOG.warning("Finished the interrupted commit of %s.", plan.prefix)
@@ -138,7 +138,7 @@ def recover_first(prefix: Location, *, replaces: bool) -> None:
 
 
 def busy_families(directory: Location) -> set[str]:
-    """Those that have a plan or a claim in the directory."""
+    """The families that have a plan or a claim in the directory."""
     names = [entry.name for entry in list_directory(directory)]
     found = (family(name) for name in names for family in (plan_family, claim_family))
     return {family for family in found if family is not None}
@@ -211,7 +211,7 @@ def _commit(sets: Sequence[NewSet], if_exists: str, prefix: Location, lock: Lock
 def _make_plan(
     sets: Sequence[NewSet], if_exists: str, prefix: Location, listings: Listings
 ) -> CommitPlan:
-    """Changes nothing: if a shard is lost, the earlier output must stay whole."""
+    """Plans a commit, and changes nothing: if a shard is lost, the earlier output must stay whole."""
     listings.fetch(new.names.directory for new in sets)
     if if_exists == "append":
         map_concurrently(lambda new: _refuse_if_outdated(new, listings), sets)
@@ -283,7 +283,7 @@ def _finish(plan: CommitPlan, lock: Lock) -> None:
 
 
 def _apply(plan: CommitPlan, shards: list[Move], manifests: list[Move], lock: Lock) -> None:
-    """Takes the plan's moves that are still to be made."""
+    """Carries out a plan. `shards` and `manifests` are its moves that are still to be made."""
     store, directory = plan.prefix.store, plan.prefix.parent.path
     renewed = {step.target.url for step in plan.manifests if step not in manifests}
     try:

@@ -31,7 +31,7 @@ class CommitPlan:
     old_manifests: list[Location]
     shards: list[Move]
     old_shards: list[Location]
-    """Those that no move replaces."""
+    """The earlier shards that no move replaces."""
     manifests: list[Move]
 
     @property
@@ -48,7 +48,7 @@ class CommitPlan:
 
     @property
     def runs(self) -> set[str]:
-        """Whose temporary files it moves."""
+        """The runs whose temporary files it moves."""
         return {run_of(step.source) for step in self.moves}
 
     def changed_names(self) -> list[str]:
@@ -110,7 +110,7 @@ def read_plan(entry: Entry) -> CommitPlan:
 
 
 def refuse_if_concerned(entry: Entry, selects: Callable[[str], bool]) -> None:
-    """For a reader that has met a plan. `selects` says whether it would read a file of this name."""
+    """Refuses a read of files that a plan changes. `selects` says which names are read."""
     plan = read_plan(entry)
     if any(map(selects, plan.changed_names())):
         raise UnfinishedCommitError(

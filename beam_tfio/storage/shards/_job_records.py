@@ -23,7 +23,7 @@ def write_record(location: Location, document: dict[str, Any]) -> None:
 
 
 def read_record(entry: Entry) -> dict[str, Any] | None:
-    """None for one that was cut short by a kill, or that a commit has just swept up."""
+    """The document, or None if a kill cut it short or a commit has just swept it up."""
     with contextlib.suppress(orjson.JSONDecodeError, StorageError):
         document: dict[str, Any] = orjson.loads(read_all(entry))
         if document["version"] > VERSION:
@@ -36,7 +36,7 @@ def read_record(entry: Entry) -> dict[str, Any] | None:
 
 
 def jobs_in(temporary_directory: Location) -> list[dict[str, Any]]:
-    """The latest first."""
+    """The records of the jobs in a temporary directory, the latest first."""
     entries = [
         entry for entry in list_directory(temporary_directory) if entry.name.endswith(JOB_SUFFIX)
     ]
@@ -44,7 +44,7 @@ def jobs_in(temporary_directory: Location) -> list[dict[str, Any]]:
 
 
 def stopped_jobs(directory: Location) -> Iterator[dict[str, Any]]:
-    """Those that can be resumed, or are still running."""
+    """The records of the jobs that can be resumed, or are still running."""
     for entry in list_directory(directory):
         if entry.is_directory and re.fullmatch(r"\.beam-tfio-[0-9a-f]{16}", entry.name):
             yield from jobs_in(entry.location)

@@ -134,7 +134,7 @@ class Lock:
         self._renewer = renewer
 
     def _renew(self) -> None:
-        """Each renewal adds a byte, so rivals need neither our clock nor a store's."""
+        """Keeps the claim alive. Each renewal adds a byte, so that rivals need no common clock."""
         renewals = 0
         while not self._withdrawn.wait(LEASE_SECONDS / _RENEWALS_IN_A_LEASE):
             renewals += 1
@@ -177,7 +177,7 @@ def claim_family(name: str) -> str | None:
 
 @functools.cache
 def _machine() -> str:
-    """The same for processes that see each other's ids. Only Linux tells."""
+    """An id shared by processes that see each other's ids. Off Linux, it is random."""
     try:
         facts = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
             "/proc/self/ns/pid"
@@ -188,7 +188,7 @@ def _machine() -> str:
 
 
 def _is_known_dead(claim: str) -> bool:
-    """Spares a rerun on the same machine the wait for the lease."""
+    """Whether the claim's process has ended here, which spares a rerun the wait for the lease."""
     *_, machine, process = claim.split("-")
     if machine != _machine() or not process.isdecimal():
         return False

@@ -35,7 +35,7 @@ class Move(NamedTuple):
     crc32: int
 
     def has_arrived(self) -> bool:
-        """Reads the target: that its name exists proves nothing, as it may be the old file."""
+        """Whether the target has the content. Its name proves nothing, as it may be the old file."""
         return self.is_content_of(stat(self.target))
 
     def is_content_of(self, file: Entry | None) -> bool:
@@ -90,7 +90,7 @@ def in_directory(file: Location, client: AbstractFileSystem, call: Callable[[], 
 
 
 def _rename_or_copy(step: Move, guard: Guard) -> bool:
-    """Returns whether the source is surely gone."""
+    """Makes one move, and returns whether the source is surely gone."""
     source, target = step.source, step.target
 
     def attempt(client: AbstractFileSystem) -> bool:
@@ -122,7 +122,7 @@ class _State(NamedTuple):
 
 
 def _move_and_confirm(moves: Sequence[Move], guard: Guard) -> None:
-    """For a store that may do nothing when the name is taken, or copy in the background."""
+    """Moves and checks, on a store that may skip a taken name or copy in the background."""
     before = _states(moves)
 
     def unconfirmed(steps: Sequence[Move], now: dict[Move, _State]) -> list[Move]:

@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     stored: int
     """Where it starts in the file."""
     crc32: int
-    """Of its bytes as stored."""
+    """The checksum of its bytes as stored."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Shard:
     layout: bytes | None = field(default=None, compare=False)
     """The columns of a table shard, so that the shards of a set can be made to agree."""
     crc32: int = field(default=0, compare=False)
-    """Of the whole file, by which the commit knows it. A manifest does not hold it."""
+    """The whole file's checksum, by which the commit knows it. A manifest does not hold it."""
     folder: str = field(default="", compare=False)
     """The partition that it goes to."""
     key_schema: bytes | None = field(default=None, compare=False)
@@ -55,7 +55,7 @@ class Shard:
         return self.segments[index + 1].stored if index + 1 < len(self.segments) else self.size
 
     def is_content_of(self, file: Entry) -> bool:
-        """Reads the whole file."""
+        """Whether the file holds this shard. It reads the whole file."""
         return file.size == self.size and all(
             segment.crc32 == checksum_of(file, segment.stored, self.stop_of(index))
             for index, segment in enumerate(self.segments)

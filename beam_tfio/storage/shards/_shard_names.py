@@ -66,7 +66,7 @@ class ShardNames:
 
     @property
     def are_random(self) -> bool:
-        """Random names are asked for so that runs can share a prefix."""
+        """Whether the names have a random part, which lets several runs share a prefix."""
         return any(part.startswith("U") for part in self._parts[1::2])
 
     def glob(self, listings: Listings) -> str:

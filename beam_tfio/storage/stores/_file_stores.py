@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class LocalDisk(Store):
-    """It has no client, so that work on local files never waits for fsspec's import."""
+    """Local files. It has no client, so that work on them never waits for fsspec's import."""
 
     shares_client = True
     moves_are_certain = True
@@ -71,7 +71,7 @@ class LocalDisk(Store):
 
 
 class _FileServer(Store):
-    """fsspec parses their URLs as web addresses, in which `?` and `#` would end a name."""
+    """A server whose URLs fsspec parses as web addresses, in which `?` and `#` would end a name."""
 
     def url_to_connect(self, url: str) -> str:
         return url.removesuffix(self.path(None, url)) + "/"
@@ -81,7 +81,7 @@ class _FileServer(Store):
 
 
 class Sftp(_FileServer):
-    """Through paramiko, whose client deadlocks when two threads use it."""
+    """SFTP through paramiko, whose client deadlocks when two threads use it."""
 
     connections = 8
     logins = 4  # By default sshd starts to turn logins away when 10 are under way.

@@ -20,7 +20,7 @@ _COPY_POLL_SECONDS = (0.05, 2.0)
 
 
 class ObjectStore(Store):
-    """A move is a copy inside the store, which replaces its target in one step."""
+    """A store whose move is a copy inside it, which replaces the target in one step."""
 
     has_directories = False
     moves_are_certain = True

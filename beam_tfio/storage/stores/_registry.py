@@ -27,7 +27,7 @@ _BY_MODULE: dict[str, type[Store]] = {
 
 
 def store_for(filesystem_class: type, protocol: str) -> Store:
-    """By the class, since a protocol's name may be wrapped in a cache or given to another package."""
+    """Chooses by the class, as a protocol's name may be wrapped in a cache or given to another."""
     for module, known in _BY_MODULE.items():
         if f"{filesystem_class.__module__}.".startswith(f"{module}."):
             store = known()

@@ -16,13 +16,15 @@ _VERSION_FIELDS = ("ETag", "etag", "mtime", "modificationTime", "Last-Modified",
 
 
 class Store:
-    """The methods take a client, which is an fsspec filesystem, and paths as it spells them.
+    """How a kind of filesystem is used. Subclasses override what differs.
+
+    The methods take a client, which is an fsspec filesystem, and paths as it spells them.
 
     Paths are literal, so only fsspec's single-file calls are used: the bulk ones expand globs.
     """
 
     has_directories = True
-    """Or else a path is only a key, where `makedirs` would create a misspelt bucket."""
+    """False where a path is only a key, and `makedirs` would create a misspelt bucket."""
     shares_client = False
     """Whether threads may use one client at once. An async filesystem always allows that."""
     connections = CONCURRENT_REQUESTS
@@ -41,7 +43,7 @@ class Store:
         return url
 
     def server(self, filesystem: AbstractFileSystem, url: str) -> object:
-        """Equal for URLs on one server."""
+        """A value that is equal for URLs on one server."""
         return filesystem._get_kwargs_from_urls(url)
 
     def path(self, filesystem: AbstractFileSystem, url: str) -> str:
@@ -86,7 +88,7 @@ class Store:
         return False
 
     def rename_or_copy(self, client: AbstractFileSystem, source: str, target: str) -> bool:
-        """Returns whether it renamed. After a copy the source is still there."""
+        """Moves a file, and returns whether it renamed. After a copy the source is still there."""
         from fsspec import AbstractFileSystem
 
         # A filesystem with its own `mv` renames in place. The inherited one is a globbing copy.

@@ -22,13 +22,13 @@ from beam_tfio.transforms.read._inputs import Inputs
 @dataclass
 class _Progress:
     readers: dict[str, bytes] = field(default_factory=dict)
-    """Pickled, so that a checkpoint never sees a reader that has moved past its claim."""
+    """Each run's reader, pickled, so that a checkpoint never sees one that is past its claim."""
     last_data_at: float | None = None
     is_done: bool = False
 
 
 class _Tracker(RestrictionTracker):
-    """A position is the readers that have moved and when, or None for the end."""
+    """Tracks a followed logdir. A position is the readers that moved and when, or None at the end."""
 
     def __init__(self, progress: _Progress) -> None:
         self._progress = replace(progress, readers=dict(progress.readers))

@@ -116,7 +116,7 @@ class _Target:
 
 
 class _Encode(beam.DoFn):
-    """Events cross the shuffle in lists, which costs far less than one by one."""
+    """Serializes events into lists, which cross the shuffle far more cheaply than one by one."""
 
     def start_bundle(self) -> None:
         self._runs: list[str] = []

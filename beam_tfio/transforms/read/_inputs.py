@@ -52,7 +52,7 @@ class Inputs:
         return files
 
     def files_now(self, options: InputOptions) -> list[InputFile]:
-        """For what their manifests say. None are found if only the workers can see them."""
+        """The files that can be seen from here, for their manifests. The workers may see more."""
         if self._found is not None or options.format not in (RECORDS, ANY_TABLE, *TABLES):
             return self._found or []
         # Tables are matched as records are, which opens none of them.

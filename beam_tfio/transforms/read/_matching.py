@@ -25,7 +25,7 @@ _MIN_ELEMENT_PART_BYTES = 64 << 20
 
 
 class Match(beam.DoFn):
-    """Takes a list of patterns or FileMetadata; or with `inputs`, an impulse."""
+    """Finds files and groups them in tasks. It takes patterns, FileMetadata or an impulse."""
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ class SourceSpec(HoldsSchemas):
     redistribute: bool = False
     coder: beam.coders.Coder | None = None
     schema: pa.Schema | None = None
-    """Of the files' columns, if it is known when the pipeline is built."""
+    """The schema of the files' columns, if it is known when the pipeline is built."""
     limits: Limits | None = None
 
     @classmethod
@@ -250,7 +250,7 @@ class _Emit(beam.DoFn):
 
 
 def spread(tasks: PCollection, cut: Callable[[Any], Iterable[Any]], workers: int) -> PCollection:
-    """Cutting a file can mean walking it, so that is shared out too."""
+    """Cuts tasks and spreads them over the workers. Cutting can walk a file, so it is spread too."""
     is_shared = workers > 1 and tasks.is_bounded
     tasks = tasks | "SpreadFiles" >> ShuffleByKey() if is_shared else tasks
     parts = tasks | "Cut" >> beam.FlatMap(lambda task: cut(task)).with_output_types(Any)

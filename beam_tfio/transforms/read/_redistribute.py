@@ -17,7 +17,7 @@ _PIECES_OF_EACH_SIZE = 32
 
 
 class Redistribute(beam.PTransform[PCollection, PCollection]):
-    """Takes and gives blocks as elements."""
+    """Spreads blocks over the workers. It takes and gives them as elements."""
 
     def expand(self, blocks: PCollection) -> PCollection:
         pieces = blocks | "Cut" >> beam.ParDo(_Cut()).with_output_types(Block)
@@ -55,7 +55,7 @@ def _with_random_key(element: Any) -> Any:
 
 
 class _Cut(beam.DoFn):
-    """Pieces start small and grow: a small input is still spread, and a big one costs little."""
+    """Cuts pieces that start small and grow, so a small input is spread and a big one is cheap."""
 
     def start_bundle(self) -> None:
         self._pieces = 0

@@ -29,7 +29,7 @@ Read = Callable[
 
 
 class Fragments(list[Fragment]):
-    """Pickled once. Beam pickles an element after every step, only to measure it."""
+    """A list that is pickled once. Beam pickles an element after every step, only to measure it."""
 
     @lazy
     def _pickled(self) -> bytes:
@@ -59,7 +59,7 @@ class Task(HoldsSchemas):
 
     @property
     def span(self) -> Span:
-        """Of its one file, if that can be divided; or else it counts the fragments."""
+        """The span of its one file, if that can be divided; otherwise a range of its fragments."""
         return self.fragments[0].span if self._takes_claims else Span(0, len(self.fragments))
 
     def cut(self) -> list["Task"]:
@@ -100,7 +100,7 @@ class Task(HoldsSchemas):
 
 
 class ReadWhole(beam.DoFn):
-    """For a runner that has no splittable DoFns."""
+    """Reads each task whole, for a runner that has no splittable DoFns."""
 
     def __init__(self, read: Read) -> None:
         self._read = read

@@ -19,7 +19,7 @@ from beam_tfio.transforms._error_budget import Tally
 
 
 class Position(NamedTuple):
-    """In a task. Good rows and bad ones each come in a fixed order, however they are batched."""
+    """A place in a task. Good rows and bad ones each come in a fixed order, however batched."""
 
     group: int = 0
     rows: int = 0
@@ -48,7 +48,10 @@ class Checkpoints:
         write_record(self._directories[0].child(name), document)
 
     def longest_chain(self, task: str) -> list[Checkpoint]:
-        """Attempts at a task may overlap, so only checkpoints that follow each other exactly count."""
+        """The checkpoints that reach furthest into a task.
+
+        Attempts at a task may overlap, so only checkpoints that follow each other exactly count.
+        """
         listings, start = Listings(), f"{self._names.run}-{task}-"
         entries = [
             entry

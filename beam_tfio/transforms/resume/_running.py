@@ -22,7 +22,7 @@ _LEAST_SLICE_ROWS, _MOST_SLICE_ROWS = 32, 1 << 30
 
 
 class ResumableTask(NamedTuple):
-    """The same input and the first run's number of workers always give the same tasks."""
+    """A unit of work. The same input and first number of workers always give the same tasks."""
 
     place: tuple[int, ...]
     groups: list[list[Fragment]]
@@ -36,7 +36,7 @@ class ResumableTask(NamedTuple):
 
 
 def tasks_of(files: FileSet, workers: int) -> list[ResumableTask]:
-    """Each task ends a shard, so there are only a few for each worker."""
+    """Divides the input. Each task ends a shard, so there are only a few for each worker."""
     part_bytes = min(files.part_bytes(workers), _MOST_TASK_BYTES)
     tasks: list[ResumableTask] = []
     held = 0
@@ -88,7 +88,7 @@ class RunTask(beam.DoFn):
         yield [task.place, chain]
 
     def _run_for_a_while(self, items: Iterator[tuple[Item, Position]]) -> Position | None:
-        """None if the items have run out."""
+        """Runs until a checkpoint is due. Gives the position then, or None if the items have run out."""
         deadline = time.monotonic() + self._interval
         self._steps.call_all("start_bundle")
         for item, position in items:
@@ -111,7 +111,7 @@ class RunTask(beam.DoFn):
     def _items_from(
         self, start: Position, groups: list[list[Fragment]]
     ) -> Iterator[tuple[Item, Position]]:
-        """Each with the position after it. A compressed file has to be read again from its start."""
+        """Each item with the position after it. A compressed file is read again from its start."""
         for index, group in enumerate(groups[start.group :], start.group):
             done, rows, failures = start if index == start.group else Position(index), 0, 0
             for item in self._source.items(fetched(group), self._source.schema, None):

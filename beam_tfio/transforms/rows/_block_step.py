@@ -69,7 +69,7 @@ def map_blocks(
 
 
 def on_values(block: Block, change: Callable[[Block], Block]) -> Block:
-    """Keys stay with their rows."""
+    """Changes a block's values. Keys stay with their rows."""
     if isinstance(block, KeyedBlock):
         return KeyedBlock(block.keys, change(block.values))
     return change(block)

@@ -26,7 +26,7 @@ from beam_tfio.transforms.rows._examples import column_names
 
 
 class _RowStep(Tolerant):
-    """Its columns are checked when the pipeline is built, if they are known by then."""
+    """A step on columns, which are checked when the pipeline is built if they are known by then."""
 
     def __init__(self, change: "_Change") -> None:
         super().__init__()

@@ -164,7 +164,7 @@ class _Encoding:
     sequences: tuple[str, ...]
 
     def stored(self, types: KnownTypes) -> KnownTypes:
-        """Of the records that such rows give. Refuses what an Example cannot hold."""
+        """The types of the records that such rows give. Refuses what an Example cannot hold."""
         rows = types.of_kind(are_stored=False)
         if not rows.is_exact:
             certainty = Certainty.GUESS if self.stated is None else Certainty.PARTIAL

@@ -118,7 +118,7 @@ class _Function:
         return self.fn, self.batch_format, self.batch_size, self.schema
 
     def instance(self) -> _Instance:
-        """The threads of a process share it, for as long as one of them holds it."""
+        """The user's callable, which a process's threads share for as long as one of them holds it."""
         with _building:
             instance = _instances.get(self.key)
             if instance is None:
@@ -150,7 +150,7 @@ class _Function:
 
 
 def _users_code(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The commands show the part of a traceback that lies below this frame."""
+    """Calls the user's code. The commands show the part of a traceback below this frame."""
     return function(*arguments)
 
 

@@ -139,7 +139,7 @@ def _scatter(group: Any, seed: int, nbytes: int) -> Iterator[Any]:
 
 
 class _Joiner:
-    """Each piece has a fixed cost, and cutting small ones again would multiply it."""
+    """Joins small pieces. Each has a fixed cost, which cutting them again would multiply."""
 
     def __init__(self) -> None:
         self._held: list[_Piece] = []

@@ -53,7 +53,7 @@ class _BlockConverter(_BatchConverter or object):  # type: ignore[misc]
 
 
 class _TableConverter(_BatchConverter or object):  # type: ignore[misc]
-    """For a user's DoFn whose `process_batch` takes or gives a pyarrow.Table.
+    """Converts batches for a user's DoFn whose `process_batch` takes or gives a pyarrow.Table.
 
     Beam converts a batch by way of its elements, which have lost their types. So right after a step
     that gives blocks, the table is made from the block that those elements came from.
@@ -99,7 +99,7 @@ def _converter_for(element_type: Any, batch_type: Any) -> Any:
 
 
 class _BlockCoder(beam.coders.Coder):
-    """For a block as one element. Beam samples sizes often, and would pickle it each time."""
+    """Codes a block as one element. Beam samples sizes often, and its own coder would pickle each."""
 
     def encode(self, value: Block) -> bytes:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
@@ -121,7 +121,7 @@ if CAN_BATCH:
 
 
 def unpacker(pipeline: beam.Pipeline, element_type: Any) -> beam.DoFn:
-    """From blocks as elements, which can cross a shuffle, to blocks as batches of their elements."""
+    """The DoFn that turns blocks as elements, which can cross a shuffle, into Beam batches."""
     is_direct = runner_name(pipeline).endswith("DirectRunner")
     if CAN_BATCH and (not is_direct or _internals.teach_bundle_based_runner(_explode)):
         return _AsBatches(element_type)

@@ -35,7 +35,7 @@ def is_on_this_machine(pipeline: beam.Pipeline) -> bool:
 
 
 def can_split_dofns(pipeline: beam.Pipeline) -> bool:
-    """When streaming, DirectRunner may fall back on a runner that has no splittable DoFns."""
+    """Whether the runner has splittable DoFns. A streaming DirectRunner may have none."""
     is_streaming = pipeline.options.view_as(StandardOptions).streaming
     return not (is_streaming and runner_name(pipeline).endswith("DirectRunner"))
 

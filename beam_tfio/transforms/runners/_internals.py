@@ -22,7 +22,7 @@ _KEEPING_TRANSFORMS = ("Flatten", "Partition", "Reshuffle", "WindowInto")
 
 
 def find(module: str, name: str) -> Any:
-    """None if this Beam has no such thing."""
+    """A name from a module of Beam's, or None if this Beam has no such thing."""
     try:
         return getattr(importlib.import_module(f"apache_beam.{module}"), name, None)
     except ImportError:
@@ -101,21 +101,21 @@ def unique_label(pipeline: beam.Pipeline, label: str) -> str:
 
 
 def batch_converter_class() -> Any:
-    """None if Beam cannot be taught a kind of batch, so that steps must pass single elements."""
+    """The base of Beam's batch converters. With None, steps must pass single elements."""
     return find("typehints.batch", "BatchConverter")
 
 
 def hide_rebatching_warning(batch_type: type) -> None:
-    """Beam warns that it converts such batches element by element, which it then does not."""
+    """Hides Beam's warning that it converts such batches by element, which it then does not."""
     warnings.filterwarnings(
         "ignore", f"(?s)Input to operation .* rebatched from type {batch_type!r}"
     )
 
 
 def teach_bundle_based_runner(explode: Callable[[Any], Iterator[Any]]) -> bool:
-    """DirectRunner falls back on it for some streaming jobs, and it lacks the method for batches.
+    """Adds the method for batches that the bundle-based runner lacks. Returns whether that worked.
 
-    Returns whether that worked.
+    DirectRunner falls back on that runner for some streaming jobs.
     """
 
     def receive_batch(receiver: Any, batch: Any) -> None:
@@ -153,7 +153,7 @@ def reshuffle_per_key() -> Any:
 
 
 def pipeline_option_parser(**options: Any) -> Any:
-    """One that knows every pipeline option. None if Beam does not tell which there are."""
+    """A parser that knows every pipeline option, or None if Beam does not tell which there are."""
     parser_class = find("options.pipeline_options", "_BeamArgumentParser")
     with contextlib.suppress(AttributeError, TypeError):
         parser = parser_class(**options)

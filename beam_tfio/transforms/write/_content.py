@@ -18,13 +18,13 @@ _LOG = logging.getLogger("beam_tfio")
 
 
 class Content:
-    """Elements of which nothing is known, as those that a coder of the user's encodes."""
+    """What a sink writes. This base is for unknown elements, as those that a user's coder encodes."""
 
     def prepare(self, block: Block, types: KnownTypes) -> Block:
         return block
 
     def columns(self, types: KnownTypes) -> pa.Schema | None:
-        """For a file that has no rows."""
+        """The columns of a file that has no rows."""
         return None
 
     def has_schema(self, upstream: Upstream) -> bool:
@@ -32,7 +32,7 @@ class Content:
         return False
 
     def schema(self, types: KnownTypes) -> pa.Schema | None:
-        """For the manifest, from the types of what was written."""
+        """The manifest's schema, from the types of what was written."""
         return None
 
 
@@ -71,7 +71,7 @@ class RecordContent(Content):
 class TableContent(Content):
     stated: pa.Schema | None
     needs_types: bool
-    """A text format takes values of any types side by side."""
+    """False for a text format, which takes values of any types side by side."""
 
     def prepare(self, block: Block, types: KnownTypes) -> Block:
         if self.needs_types or self.stated is not None or types.of_kind(are_stored=False).is_exact:

@@ -104,7 +104,7 @@ class Destination:
         return BackgroundWriter(self.names(), self.format, self.limits)
 
     def encode(self, block: Block) -> Block:
-        """In the form that its writer takes."""
+        """The block in the form that its writer takes."""
         return block if self.partition_by else self.format.encode(block)
 
     def fingerprint(self) -> object:

@@ -43,7 +43,7 @@ def plan_set(
     written: list[KnownTypes],
     read: Iterable[FilesRead] | None,
 ) -> list[NewSet]:
-    """The set itself comes first, and then each partition that it has rows for."""
+    """What to commit: the set itself first, and then each partition that it has rows for."""
     destination, types = staged.destination, merged(list(written) or declared)
     names, content, appends = (
         destination.names(),

@@ -19,7 +19,7 @@ _INPUT_KEYS = ("file_pattern", "root")
 
 
 def provenance_of(elements: PCollection) -> bytes | None:
-    """As JSON. None if no model lies upstream."""
+    """The models and inputs behind the elements, as JSON. None if no model lies upstream."""
     transforms = transforms_before(elements)
     found = [transform.provenance() for transform in transforms if isinstance(transform, Predict)]
     if not found:

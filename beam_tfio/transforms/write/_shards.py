@@ -38,7 +38,7 @@ class StagedSet(NamedTuple):
 
 
 def write_shards(elements: PCollection, destination: Destination, scope: str = "") -> StagedSet:
-    """`scope` starts each step's label."""
+    """Adds the steps that write temporary shards. `scope` starts each step's label."""
     upstream, content = upstream_of(elements), destination.content
     has_schema = destination.manifest and content.has_schema(upstream)
     blocks = map_blocks(
@@ -76,7 +76,7 @@ def finished(writer: RollingWriter) -> list[Shard]:
 
 
 class _Write(beam.DoFn):
-    """One writer for the whole bundle, so that one shard's upload does not hold up the next."""
+    """Writes a bundle with one writer, so that one shard's upload does not hold up the next."""
 
     _writer: BackgroundWriter | None = None
 

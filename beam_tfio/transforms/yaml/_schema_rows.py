@@ -28,12 +28,15 @@ _LOG = logging.getLogger("beam_tfio")
 
 
 def with_hints(rows: PCollection, hints: Mapping[str, Any]) -> PCollection:
-    """`hints` has a Python type for each column."""
+    """The rows as Beam schema rows. `hints` has a Python type for each column."""
     return _schema_rows(rows, hints, {}, KnownTypes())
 
 
 def with_schema(rows: PCollection, schema: pa.Schema) -> PCollection:
-    """Times and decimals become text, which keeps every digit in any language's SDK."""
+    """The rows as Beam schema rows.
+
+    Times and decimals become text, which keeps every digit in any language's SDK.
+    """
     plain = pa.schema(
         [(field.name, map_leaves(canonical(field.type), _plain_type)) for field in schema]
     )
@@ -93,7 +96,7 @@ def _nested_rows(value: Any) -> Any:
 
 
 def _field_name(name: str) -> str:
-    """Beam makes a named tuple of each schema."""
+    """A name that is valid in a named tuple, which Beam makes of each schema."""
     field = re.sub(r"\W", "_", name)
     is_allowed = field[:1].isalpha() and field.isidentifier() and not keyword.iskeyword(field)
     return field if is_allowed else "field_" + re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_")
