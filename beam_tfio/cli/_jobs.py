@@ -62,15 +62,11 @@ def _refuse_what_cannot_go_on(arguments: Namespace) -> None:
         }
     elif arguments.checkpoint_interval:
         raise OptionError("--checkpoint-interval needs --resume.")
-    for flag in (
-        flag
-        for flag, is_given in flags.items()
-        if is_given and (arguments.resume or arguments.append)
-    ):
+    given = [flag for flag, is_given in flags.items() if is_given]
+    if given and (arguments.resume or arguments.append):
         raise OptionError(
-            f"{flag} does not go with {'--resume' if arguments.resume else '--append'}, as it "
-            "needs all of the rows at once. "
-            "Do that in a second job, on this one's output."
+            f"{given[0]} does not go with {'--resume' if arguments.resume else '--append'}, as it "
+            "needs all of the rows at once. Do that in a second job, on this one's output."
         )
 
 

@@ -90,7 +90,7 @@ class Expression:
 def _checked(text: str, fields: tuple[pa.Field, ...]) -> str:
     """The text for DuckDB. Checking it costs as much as evaluating it over a block."""
     text = _with_dotted_names_quoted(text, (field.name for field in fields))
-    # A condition may hold no aggregate or window, whose value would hang on the batch.
+    # A condition may hold no aggregate or window, whose value would depend on the batch.
     table = _connection().from_arrow(pa.schema(fields).empty_table())
     table.filter(_duckdb().SQLExpression(text).isnull())
     return text

@@ -56,7 +56,7 @@ def row_texts(block: Block) -> pa.Array:
     parts = []
     for name in sorted({name for row in rows for name in row}):
         cells = _joined([json_values([row.get(name) for row in rows], name)], len(rows))
-        # A field that a row lacks adds nothing, so its hash does not hang on its neighbours.
+        # A field that a row lacks adds nothing, so its hash does not depend on its neighbours.
         parts.append(pc.if_else([name in row for row in rows], cells, _text(b"")))
     return joined(*parts) if parts else _joined([], len(rows))
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from beam_tfio._errors import OptionError
 from beam_tfio.events._rows import ROW_TYPES
 
-Names = str | Iterable[str] | None
+NamePatterns = str | Iterable[str] | None
 HPARAMS_TAGS = "_hparams_/*"
 _NEAR_NAMES = 8
 _LOG = logging.getLogger("beam_tfio")
 
 
-def listed(names: Names, argument: str) -> list[str] | None:
+def listed(names: NamePatterns, argument: str) -> list[str] | None:
     if names is None:
         return None
     items = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -27,7 +27,7 @@ def listed(names: Names, argument: str) -> list[str] | None:
 class NameFilter:
     """Exact names, in which only `*` and `?` are wildcards: brackets are common in tags."""
 
-    def __init__(self, names: Names, argument: str) -> None:
+    def __init__(self, names: NamePatterns, argument: str) -> None:
         self.patterns = listed(names, argument)
         globs = [fnmatch.translate(name.replace("[", "[[]")) for name in self.patterns or ()]
         self._expression = re.compile("|".join(globs) or "(?!)")
@@ -37,7 +37,9 @@ class NameFilter:
 
 
 class EventFilter:
-    def __init__(self, *, kinds: Names = None, tags: Names = None, runs: Names = None) -> None:
+    def __init__(
+        self, *, kinds: NamePatterns = None, tags: NamePatterns = None, runs: NamePatterns = None
+    ) -> None:
         wanted = listed(kinds, "kinds")
         for kind in wanted or ():
             if kind not in ROW_TYPES:

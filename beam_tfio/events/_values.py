@@ -14,7 +14,7 @@ from beam_tfio._protos.hparams_pb2 import HParamsPluginData
 from beam_tfio.events._rows import Audio, Histogram, HParams, Image, Row, Scalar, Tensor, Text
 from beam_tfio.events._tensors import to_array
 
-Where = tuple[str, str, int, float]
+RowStart = tuple[str, str, int, float]
 """The run, tag, step and wall time that every row starts with."""
 
 SCALARS, HPARAMS = "scalars", "hparams"
@@ -72,27 +72,27 @@ def kind_of(metadata: SummaryMetadata) -> str:
     return KIND_OF_PLUGIN.get(metadata.plugin_data.plugin_name, "tensor")
 
 
-def row_of(where: Where, value: SummaryValue, metadata: SummaryMetadata) -> Row | None:
+def row_of(start: RowStart, value: SummaryValue, metadata: SummaryMetadata) -> Row | None:
     """The row for a summary value, or None if it has no payload."""
     field, plugin = value.WhichOneof("value"), metadata.plugin_data
     if field == "simple_value":
-        return Scalar(*where, value.simple_value)
+        return Scalar(*start, value.simple_value)
     if field == "histo":
-        return _old_histogram(where, value.histo)
+        return _old_histogram(start, value.histo)
     if field == "image":
         image = value.image
-        return Image(*where, image.width, image.height, [image.encoded_image_string])
+        return Image(*start, image.width, image.height, [image.encoded_image_string])
     if field == "audio":
-        return Audio(*where, [value.audio.encoded_audio_string], [""])
+        return Audio(*start, [value.audio.encoded_audio_string], [""])
     if plugin.plugin_name == HPARAMS:
-        return _hparams(where, plugin.content)
+        return _hparams(start, plugin.content)
     if field is None:
         return None
     # A tensor that is not what its plugin expects is still data, so it comes as a Tensor.
     convert = _FROM_TENSOR.get(plugin.plugin_name)
-    row = convert(where, value.tensor) if convert else None
+    row = convert(start, value.tensor) if convert else None
     return row or Tensor(
-        *where, value.tensor.SerializeToString(), plugin.plugin_name, plugin.content
+        *start, value.tensor.SerializeToString(), plugin.plugin_name, plugin.content
     )
 
 
@@ -111,62 +111,62 @@ def _array(tensor: tensor_pb2.Tensor, kinds: str) -> np.ndarray | None:
     return array if array.dtype.kind in kinds else None
 
 
-def _scalar(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+def _scalar(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
     number = scalar_in(tensor)
-    return None if number is None else Scalar(*where, number)
+    return None if number is None else Scalar(*start, number)
 
 
-def _histogram(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+def _histogram(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
     buckets = _array(tensor, "fiu")
     if buckets is None or buckets.shape[1:] != (3,):
         return None
-    return Histogram(*where, *buckets.astype(float).T.tolist())
+    return Histogram(*start, *buckets.astype(float).T.tolist())
 
 
-def _old_histogram(where: Where, histogram: SummaryHistogram) -> Histogram:
+def _old_histogram(start: RowStart, histogram: SummaryHistogram) -> Histogram:
     """Reads it as TensorBoard does: no empty buckets at the ends, and the extremes as edges."""
     counts, limits = list(histogram.bucket), list(histogram.bucket_limit)
     totals = histogram.sum, histogram.sum_squares
     used = [index for index, count in enumerate(counts) if count > 0]
     if not used:
-        return Histogram(*where, [], [], [], *totals)
+        return Histogram(*start, [], [], [], *totals)
     first, last = used[0], used[-1]
     if len(limits) < last:
         raise DataError("a histogram has more buckets than limits")
     inner = limits[first:last]
     edges = [histogram.min, *inner], [*inner, histogram.max]
-    return Histogram(*where, *edges, counts[first : last + 1], *totals)
+    return Histogram(*start, *edges, counts[first : last + 1], *totals)
 
 
-def _image(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+def _image(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
     parts = _array(tensor, "O")
     if parts is None or parts.ndim != 1 or len(parts) < 2:
         return None
     width, height, *images = parts.tolist()
     if not all(size.isdigit() and len(size) < 10 for size in (width, height)):
         return None
-    return Image(*where, int(width), int(height), images)
+    return Image(*start, int(width), int(height), images)
 
 
-def _audio(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+def _audio(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
     parts = _array(tensor, "O")
     if parts is None or parts.shape[1:] != (2,):
         return None
-    return Audio(*where, parts[:, 0].tolist(), list(map(_decoded, parts[:, 1])))
+    return Audio(*start, parts[:, 0].tolist(), list(map(_decoded, parts[:, 1])))
 
 
-def _text(where: Where, tensor: tensor_pb2.Tensor) -> Row | None:
+def _text(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
     parts = _array(tensor, "O")
     if parts is None:
         return None
-    return Text(*where, list(map(_decoded, parts.flat)), list(parts.shape))
+    return Text(*start, list(map(_decoded, parts.flat)), list(parts.shape))
 
 
 def _decoded(text: bytes) -> str:
     return text.decode(errors="backslashreplace")
 
 
-def _hparams(where: Where, content: bytes) -> HParams | None:
+def _hparams(start: RowStart, content: bytes) -> HParams | None:
     data = HParamsPluginData.FromString(content)
     if not data.HasField("session_start_info"):
         return None  # The experiment's description, or the end of the session.
@@ -181,10 +181,10 @@ def _hparams(where: Where, content: bytes) -> HParams | None:
                 texts[name] = value.string_value
             case "list_value" | "struct_value":
                 texts[name] = json.dumps(MessageToDict(value), sort_keys=True)
-    return HParams(*where, numbers, flags, texts)
+    return HParams(*start, numbers, flags, texts)
 
 
-_FROM_TENSOR: dict[str, Callable[[Where, tensor_pb2.Tensor], Row | None]] = {
+_FROM_TENSOR: dict[str, Callable[[RowStart, tensor_pb2.Tensor], Row | None]] = {
     SCALARS: _scalar,
     "histograms": _histogram,
     "images": _image,

@@ -28,11 +28,13 @@ _CALLS_SORTED_TOGETHER = 32
 _DECODED_GROWTH = 4
 _LOG = logging.getLogger("beam_tfio")
 
-Columns = dict[str, pa.Array]
+OutputColumns = dict[str, pa.Array]
 
 
 def columns_by_groups(
-    attempt: Callable[[Instances], Columns], instances: Instances, fail: Callable[[int, str], None]
+    attempt: Callable[[Instances], OutputColumns],
+    instances: Instances,
+    fail: Callable[[int, str], None],
 ) -> tuple[Indices, RowBatch]:
     """Calls `attempt` on ever smaller groups where it raises. Gives the good rows and their places."""
     done: list[tuple[Indices, RowBatch]] = []
@@ -85,7 +87,7 @@ class ModelStep:
     def prepare(self, instances: Instances) -> Prepared | None:
         return self._caller.prepare(instances) if len(instances) <= self._size.rows else None
 
-    def attempt(self, instances: Instances, prepared: Prepared | None = None) -> Columns:
+    def attempt(self, instances: Instances, prepared: Prepared | None = None) -> OutputColumns:
         count, most = len(instances), self._caller.calls.rows_per_call or self._size.rows
         if count > most:
             raise Regroup.into(np.split(self._order(instances), range(most, count, most)))

@@ -20,7 +20,7 @@ _LINEAGE_SYSTEMS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
 
 RuntimeUrl = Url | ValueProvider
 """A URL that a template may be given only when it runs."""
-Patterns = RuntimeUrl | Sequence[Url]
+RuntimePatterns = RuntimeUrl | Sequence[Url]
 
 
 def count(name: str, amount: int = 1) -> None:

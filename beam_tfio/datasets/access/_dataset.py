@@ -25,8 +25,8 @@ from beam_tfio.tables._options import TableOptions
 if TYPE_CHECKING:
     import tensorflow as tf
 
-Columns = Iterable[str] | None
-Shard = tuple[int, int] | None
+ColumnNames = Iterable[str] | None
+IndexAndCount = tuple[int, int] | None
 
 
 def open_dataset(
@@ -34,7 +34,7 @@ def open_dataset(
     *,
     format: str | None = None,
     schema: SchemaLike = None,
-    columns: Columns = None,
+    columns: ColumnNames = None,
     partitioning: bool = True,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -94,10 +94,10 @@ class Dataset:
         self,
         batch_size: int,
         *,
-        columns: Columns = None,
+        columns: ColumnNames = None,
         batch_format: str = "arrow",
         shuffle: int | None = None,
-        shard: Shard = None,
+        shard: IndexAndCount = None,
     ) -> Iterator[Any]:
         """Yields batches of `batch_size` rows, and a last one of the rest. They are read ahead.
 
@@ -126,11 +126,11 @@ class Dataset:
         self,
         batch_size: int,
         *,
-        columns: Columns = None,
+        columns: ColumnNames = None,
         label: str | None = None,
         fill: Mapping[str, Any] | None = None,
         shuffle: int | None = None,
-        shard: Shard = None,
+        shard: IndexAndCount = None,
     ) -> "tf.data.Dataset":
         """A tf.data.Dataset of dicts of tensors. The columns are read once first, to find their shapes.
 
@@ -144,7 +144,7 @@ class Dataset:
         names = names and tuple(dict.fromkeys([*names, *filter(None, [label])]))
         return tf_dataset(self._rows, batch_size, names, label, dict(fill or {}), shuffle, shard)
 
-    def stats(self, *, columns: Columns = None) -> dict[str, dict[str, Any]]:
+    def stats(self, *, columns: ColumnNames = None) -> dict[str, dict[str, Any]]:
         """Each column's figures, from one pass. Its `approximate` lists those that are not exact."""
         return {
             name: one.figures() for name, one in statistics_of(self._rows, _names(columns)).items()
@@ -155,11 +155,11 @@ class Dataset:
         return compare(*(statistics_of(one._rows, None) for one in (self, other)))  # noqa: SLF001
 
 
-def _names(columns: Columns) -> tuple[str, ...] | None:
+def _names(columns: ColumnNames) -> tuple[str, ...] | None:
     return None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
 
 
-def _check(batch_size: int, shuffle: int | None, shard: Shard) -> None:
+def _check(batch_size: int, shuffle: int | None, shard: IndexAndCount) -> None:
     if not isinstance(batch_size, int) or batch_size < 1:
         raise OptionError(f"batch_size must be a positive whole number, got {batch_size!r}.")
     if shuffle is not None and (type(shuffle) is not int or shuffle < 0):

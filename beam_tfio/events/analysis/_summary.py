@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from beam_tfio.events._discovery import find_runs
-from beam_tfio.events._selection import NameFilter, Names, listed
+from beam_tfio.events._selection import NameFilter, NamePatterns, listed
 from beam_tfio.events.analysis import _frames
 from beam_tfio.events.analysis._aggregate_runs import write_aggregates
 from beam_tfio.events.analysis._analysis import Analysis
@@ -42,7 +42,7 @@ class Summary:
         self,
         paths: Patterns,
         *,
-        runs: Names = None,
+        runs: NamePatterns = None,
         restarts: str = "keep",
         on_corrupt: str = "fail",
         storage_options: StorageOptions = None,
@@ -59,7 +59,7 @@ class Summary:
         """Reads what is new of the tags asked for so far, or of all. Gives the points read."""
         return self._analysis.refresh()
 
-    def list_events(self, kinds: Names = "scalar") -> dict[str, set[str]]:
+    def list_events(self, kinds: NamePatterns = "scalar") -> dict[str, set[str]]:
         """The directories that hold each tag. `kinds=None` lists the tags of every kind."""
         logs = self._logs()
         directories = _directories(logs)
@@ -68,7 +68,7 @@ class Summary:
             found.setdefault(series.tag, set()).add(directories[series.run])
         return dict(sorted(found.items()))
 
-    def get_events(self, names: Names) -> list[dict[str, Any]]:
+    def get_events(self, names: NamePatterns) -> list[dict[str, Any]]:
         """For each exact tag, `{directory: DataFrame(time, step, value)}`. Times are UTC."""
         _frames.pandas()
         tags = listed(names, "names")
@@ -82,7 +82,7 @@ class Summary:
             for tag in (curves if tags is None else tags)
         ]
 
-    def scalars(self, tags: Names = None, *, wide: bool = False) -> DataFrame:
+    def scalars(self, tags: NamePatterns = None, *, wide: bool = False) -> DataFrame:
         """A DataFrame of run, tag, step, wall_time (seconds since 1970, UTC) and value.
 
         With `wide`: run, step, and a column for each tag.
@@ -91,7 +91,7 @@ class Summary:
         frame = _frames.long_frame(self._analysis.scalars(listed(tags, "tags")))
         return _frames.wide_frame(frame) if wide else frame
 
-    def hparams(self, metrics: Names = None) -> DataFrame:
+    def hparams(self, metrics: NamePatterns = None) -> DataFrame:
         """A DataFrame with a row for each run that has hyperparameters.
 
         The tags in `metrics` add columns that hold their last values in the run's trial.
@@ -108,7 +108,9 @@ class Summary:
         frame = _frames.typed_frame(self._analysis.best(tag, mode))
         return frame.astype({"value": float})
 
-    def aggregate(self, tag: str, by: Names = None, *, interpolate: bool = False) -> DataFrame:
+    def aggregate(
+        self, tag: str, by: NamePatterns = None, *, interpolate: bool = False
+    ) -> DataFrame:
         """A DataFrame of the hparams in `by`, step, mean, std, min, max and count.
 
         Trials that are alike in `by` form a group. At a step, each trial that logged it counts
@@ -123,8 +125,8 @@ class Summary:
     def write_aggregates(
         self,
         logdir: Url,
-        tags: Names = None,
-        by: Names = None,
+        tags: NamePatterns = None,
+        by: NamePatterns = None,
         *,
         interpolate: bool = False,
         overwrite: bool = False,
@@ -139,13 +141,13 @@ class Summary:
 
     def plot(
         self,
-        names: Names = None,
+        names: NamePatterns = None,
         x_axis: str = "step",
         *,
         smoothing: float = 0.0,
         log_y: bool = False,
         title: str | None = None,
-        group_by: Names = None,
+        group_by: NamePatterns = None,
     ) -> Figure:
         """A matplotlib Figure with a panel for each tag and a line for each run.
 
@@ -170,5 +172,5 @@ def _directories(logs: Logs) -> dict[str, str]:
     return {run.name: str(run.directory) for run in logs.runs}
 
 
-def _hparam_names(by: Names) -> list[str]:
+def _hparam_names(by: NamePatterns) -> list[str]:
     return list(dict.fromkeys(listed(by, "by") or ()))

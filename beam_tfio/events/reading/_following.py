@@ -10,7 +10,7 @@ from beam_tfio._blocks import Block
 from beam_tfio._errors import OptionError, StorageError, UnfinishedCommitError
 from beam_tfio.events._discovery import find_runs
 from beam_tfio.events._rows import Row
-from beam_tfio.events._selection import EventFilter, Names, warn_of_unmatched
+from beam_tfio.events._selection import EventFilter, NamePatterns, warn_of_unmatched
 from beam_tfio.events.reading._event_file import EventReadOptions, FileReplacedError
 from beam_tfio.events.reading._run_reader import RunReader
 from beam_tfio.records._damage import ReadOptions
@@ -40,9 +40,9 @@ class Polling:
 def follow_events(
     logdir: Patterns,
     *,
-    kinds: Names = "scalar",
-    tags: Names = None,
-    runs: Names = None,
+    kinds: NamePatterns = "scalar",
+    tags: NamePatterns = None,
+    runs: NamePatterns = None,
     poll_interval: float = POLL_SECONDS,
     idle_timeout: float | None = None,
     on_corrupt: str = "fail",

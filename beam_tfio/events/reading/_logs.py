@@ -8,7 +8,7 @@ from beam_tfio._blocks import Block
 from beam_tfio.events._discovery import Run
 from beam_tfio.events._rows import KIND_OF_ROW, Row
 from beam_tfio.events._scalar_block import ScalarBlock
-from beam_tfio.events._selection import EventFilter, Names, check_restarts, warn_of_unmatched
+from beam_tfio.events._selection import EventFilter, NamePatterns, check_restarts, warn_of_unmatched
 from beam_tfio.events.reading._event_file import EventReadOptions
 from beam_tfio.events.reading._run_reader import RunReader, scalars_in
 from beam_tfio.storage._prefetch import fetching_ahead, with_content
@@ -38,7 +38,7 @@ class Logs:
     def fetched_runs(self) -> Iterator[Run]:
         return fetching_ahead(_with_first_files, self.runs, lambda run: run.files[0])
 
-    def blocks(self, kinds: Names, tags: Names = None) -> Iterator[Block]:
+    def blocks(self, kinds: NamePatterns, tags: NamePatterns = None) -> Iterator[Block]:
         """The selected rows. It ends with a warning for each of `tags` that matched nothing."""
         selection = EventFilter(kinds=kinds, tags=tags)
         found: set[str] = set()
@@ -53,14 +53,14 @@ class Logs:
         noun = f"{min(selection.kinds)} tag" if len(selection.kinds) == 1 else "tag"
         warn_of_unmatched(selection.tag, found, known, noun)
 
-    def rows(self, kinds: Names, tags: Names = None) -> Iterator[Row]:
+    def rows(self, kinds: NamePatterns, tags: NamePatterns = None) -> Iterator[Row]:
         return itertools.chain.from_iterable(self.blocks(kinds, tags))
 
-    def scalars(self, tags: Names = None, restarts: str = "keep") -> Iterator[ScalarBlock]:
+    def scalars(self, tags: NamePatterns = None, restarts: str = "keep") -> Iterator[ScalarBlock]:
         check_restarts(restarts)
         return scalars_in(self.blocks("scalar", tags), restarts)
 
-    def series(self, kinds: Names = None, tags: Names = None) -> list[Series]:
+    def series(self, kinds: NamePatterns = None, tags: NamePatterns = None) -> list[Series]:
         """Each series, by run and tag. First and last are in the order of writing."""
         found: dict[tuple[str, str, str], Series] = {}
 

@@ -171,7 +171,7 @@ class Job:
         return None
 
     def _is_over(self) -> bool:
-        """Whether the job has surely ended. A remote one that is out of sight may still need its files."""
+        """Whether the job has surely ended. One that is out of sight may still need its files."""
         if is_on_this_machine(self.pipeline):
             return True
         with contextlib.suppress(Exception):

@@ -14,13 +14,13 @@ from beam_tfio._errors import OptionError
 from beam_tfio._protos.event_pb2 import Event
 from beam_tfio.events._discovery import ROOT_RUN, Run, find_runs
 from beam_tfio.events._rows import ROW_TYPES, Scalar
-from beam_tfio.events._selection import EventFilter, Names, check_restarts
+from beam_tfio.events._selection import EventFilter, NamePatterns, check_restarts
 from beam_tfio.events.reading._event_file import EventFile, EventReadOptions
 from beam_tfio.events.reading._following import POLL_SECONDS, Polling
 from beam_tfio.events.reading._run_reader import read_rows, scalars_in
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.transforms._reporting import Patterns, count, report_source
+from beam_tfio.transforms._reporting import RuntimePatterns, count, report_source
 from beam_tfio.transforms._upstream import unpack
 from beam_tfio.transforms.events._follow import FollowLogdir
 from beam_tfio.transforms.read._inputs import Inputs, location_of_element
@@ -31,7 +31,7 @@ _LOG = logging.getLogger("beam_tfio")
 class _ReadLogdir(beam.PTransform[Any, Any]):
     def __init__(
         self,
-        logdir: Patterns,
+        logdir: RuntimePatterns,
         selection: EventFilter,
         on_corrupt: str,
         validate: bool,
@@ -72,9 +72,9 @@ class ReadFromEvents(_ReadLogdir):
 
     def __init__(
         self,
-        logdir: Patterns,
+        logdir: RuntimePatterns,
         *,
-        runs: Names = None,
+        runs: NamePatterns = None,
         on_corrupt: str = "fail",
         validate: bool = True,
         storage_options: StorageOptions = None,
@@ -95,7 +95,7 @@ class ReadAllFromEvents(beam.PTransform[PCollection, PCollection]):
     def __init__(
         self,
         *,
-        runs: Names = None,
+        runs: NamePatterns = None,
         on_corrupt: str = "fail",
         storage_options: StorageOptions = None,
     ) -> None:
@@ -122,10 +122,10 @@ class ReadScalars(_ReadLogdir):
 
     def __init__(
         self,
-        logdir: Patterns,
+        logdir: RuntimePatterns,
         *,
-        tags: Names = None,
-        runs: Names = None,
+        tags: NamePatterns = None,
+        runs: NamePatterns = None,
         restarts: str = "keep",
         follow: bool = False,
         poll_interval: float = POLL_SECONDS,
@@ -163,11 +163,11 @@ class ReadSummaries(_ReadLogdir):
 
     def __init__(
         self,
-        logdir: Patterns,
+        logdir: RuntimePatterns,
         *,
-        kinds: Names = None,
-        tags: Names = None,
-        runs: Names = None,
+        kinds: NamePatterns = None,
+        tags: NamePatterns = None,
+        runs: NamePatterns = None,
         on_corrupt: str = "fail",
         validate: bool = True,
         storage_options: StorageOptions = None,

@@ -13,7 +13,7 @@ from beam_tfio.records._decoder import MAX_RECORD_BYTES
 from beam_tfio.storage._codecs import Compression, CompressionType
 from beam_tfio.storage._location import StorageOptions, Url
 from beam_tfio.transforms._error_budget import Tolerant
-from beam_tfio.transforms._reporting import Patterns
+from beam_tfio.transforms._reporting import RuntimePatterns
 from beam_tfio.transforms.read._inputs import Inputs, optional_location
 from beam_tfio.transforms.read._reading import SourceSpec
 from beam_tfio.transforms.read._records import shown_options
@@ -36,7 +36,7 @@ class ReadExamples(Tolerant):
 
     def __init__(
         self,
-        file_pattern: Patterns,
+        file_pattern: RuntimePatterns,
         *,
         schema: SchemaLike = None,
         columns: Iterable[str] | None = None,

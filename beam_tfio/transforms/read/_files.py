@@ -14,7 +14,7 @@ from beam_tfio.records._fixed_length import RecordLayout
 from beam_tfio.storage._codecs import Compression, CompressionType
 from beam_tfio.storage._location import StorageOptions, Url
 from beam_tfio.transforms._error_budget import Tolerant
-from beam_tfio.transforms._reporting import Patterns
+from beam_tfio.transforms._reporting import RuntimePatterns
 from beam_tfio.transforms.read._inputs import Inputs, optional_location
 from beam_tfio.transforms.read._reading import SourceSpec
 
@@ -34,7 +34,7 @@ class ReadFromFolders(Tolerant):
 
     def __init__(
         self,
-        root: Patterns,
+        root: RuntimePatterns,
         *,
         vocabulary: Url | None = None,
         image_sizes: bool = False,
@@ -84,7 +84,7 @@ class ReadFromFixedLengthRecords(beam.PTransform[PBegin, PCollection]):
 
     def __init__(
         self,
-        file_pattern: Patterns,
+        file_pattern: RuntimePatterns,
         record_bytes: int,
         *,
         header_bytes: int = 0,

@@ -13,13 +13,13 @@ from beam_tfio.datasets._registry import ANY_TABLE, RECORDS, TABLES
 from beam_tfio.records._find import InputFile, locations_of
 from beam_tfio.storage._location import Location, StorageOptions, Url
 from beam_tfio.storage._match import match_all, no_match
-from beam_tfio.transforms._reporting import Patterns, count, settled, shown
+from beam_tfio.transforms._reporting import RuntimePatterns, count, settled, shown
 
 _LOG = logging.getLogger("beam_tfio")
 
 
 class Inputs:
-    def __init__(self, file_pattern: Patterns, storage_options: StorageOptions) -> None:
+    def __init__(self, file_pattern: RuntimePatterns, storage_options: StorageOptions) -> None:
         pattern = settled(file_pattern)
         self._storage_options = storage_options
         self._deferred = pattern if isinstance(pattern, ValueProvider) else None

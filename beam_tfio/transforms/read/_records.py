@@ -10,7 +10,7 @@ from beam_tfio.records._damage import MAX_CORRUPT, ReadOptions
 from beam_tfio.records._decoder import MAX_RECORD_BYTES
 from beam_tfio.storage._codecs import Compression, CompressionType
 from beam_tfio.storage._location import StorageOptions, Url
-from beam_tfio.transforms._reporting import Patterns
+from beam_tfio.transforms._reporting import RuntimePatterns
 from beam_tfio.transforms.read._inputs import Inputs, optional_location
 from beam_tfio.transforms.read._reading import SourceSpec
 
@@ -37,7 +37,7 @@ class ReadFromTFRecord(beam.PTransform[PBegin, PCollection]):
 
     def __init__(
         self,
-        file_pattern: Patterns,
+        file_pattern: RuntimePatterns,
         coder: beam.coders.Coder = beam.coders.BytesCoder(),
         compression_type: CompressionType = "auto",
         validate: bool = True,

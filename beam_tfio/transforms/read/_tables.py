@@ -10,7 +10,7 @@ from beam_tfio.datasets._options import InputOptions, checked_table_format
 from beam_tfio.storage._location import StorageOptions, Url
 from beam_tfio.tables._options import TableOptions
 from beam_tfio.transforms._error_budget import Tolerant
-from beam_tfio.transforms._reporting import Patterns
+from beam_tfio.transforms._reporting import RuntimePatterns
 from beam_tfio.transforms.read._inputs import Inputs, optional_location
 from beam_tfio.transforms.read._reading import SourceSpec
 from beam_tfio.transforms.rows._examples import column_names
@@ -91,7 +91,7 @@ class ReadFromTable(_ReadTables):
 
     def __init__(
         self,
-        file_pattern: Patterns,
+        file_pattern: RuntimePatterns,
         *,
         format: str | None = None,
         schema: SchemaLike = None,

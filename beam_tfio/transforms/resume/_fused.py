@@ -18,7 +18,8 @@ from beam_tfio._errors import OptionError
 from beam_tfio.transforms.runners._batching import gives_blocks_as_batches
 from beam_tfio.transforms.runners._internals import Primitive
 
-Origin = tuple[str, str | None]
+Producer = tuple[str, str | None]
+"""The label of the step that gives a PCollection, and its output's tag."""
 _ANY_TIME = GlobalWindows.windowed_value(None)
 _PARAMETERS = {
     "TimestampParam": _ANY_TIME.timestamp,
@@ -65,15 +66,15 @@ def _parameters_of(fn: beam.DoFn | None) -> Mapping[str, inspect.Parameter]:
 
 
 class FusedSteps:
-    def __init__(self, primitives: Sequence[Primitive], collected: Sequence[Origin]) -> None:
+    def __init__(self, primitives: Sequence[Primitive], collected: Sequence[Producer]) -> None:
         """The first step is the source."""
         primitives = [one for one in primitives if not isinstance(one.transform, beam.Impulse)]
         self.steps = list(map(FusedStep, primitives))
-        self._consumers: dict[Origin, list[FusedStep]] = defaultdict(list)
+        self._consumers: dict[Producer, list[FusedStep]] = defaultdict(list)
         for primitive, step in zip(primitives, self.steps, strict=True):
-            for origin in primitive.inputs:
-                self._consumers[origin].append(step)
-        self._collected: dict[Origin, list[Any]] = {origin: [] for origin in collected}
+            for producer in primitive.inputs:
+                self._consumers[producer].append(step)
+        self._collected: dict[Producer, list[Any]] = {producer: [] for producer in collected}
 
     def call_all(self, method: str) -> None:
         for step in self.steps:
@@ -83,11 +84,11 @@ class FusedSteps:
     def feed(self, item: Any) -> None:
         self._process(self.steps[0], item, is_batch=False)
 
-    def finish_bundle(self) -> dict[Origin, list[Any]]:
+    def finish_bundle(self) -> dict[Producer, list[Any]]:
         """Gives what has been collected since the last call."""
         for step in self.steps:
             self._pass_on(step, step.fn and step.fn.finish_bundle())
-        collected, self._collected = self._collected, {origin: [] for origin in self._collected}
+        collected, self._collected = self._collected, {producer: [] for producer in self._collected}
         return collected
 
     def _process(self, step: FusedStep, value: Any, *, is_batch: bool) -> None:
@@ -109,8 +110,8 @@ class FusedSteps:
             value = value.value if isinstance(value, WindowedValue) else value
             self._emit((step.label, tag), value, is_batch=gives_blocks_as_batches(step.fn))
 
-    def _emit(self, origin: Origin, value: Any, *, is_batch: bool) -> None:
-        if origin in self._collected:
-            self._collected[origin].append(value)
-        for step in self._consumers.get(origin, ()):
+    def _emit(self, producer: Producer, value: Any, *, is_batch: bool) -> None:
+        if producer in self._collected:
+            self._collected[producer].append(value)
+        for step in self._consumers.get(producer, ()):
             self._process(step, value, is_batch=is_batch)

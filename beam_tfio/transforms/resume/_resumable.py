@@ -26,7 +26,7 @@ from beam_tfio.transforms.resume._fingerprint import fingerprint
 from beam_tfio.transforms.resume._fused import FusedSteps
 from beam_tfio.transforms.resume._running import ResumableTask, RunTask, tasks_of
 from beam_tfio.transforms.runners._capabilities import parallelism
-from beam_tfio.transforms.runners._internals import origin_of, primitives_of
+from beam_tfio.transforms.runners._internals import primitives_of, producer_of
 from beam_tfio.transforms.write._committing import committer, plan_sets, plan_then_commit
 from beam_tfio.transforms.write._shards import StagedSet
 from beam_tfio.transforms.write._sinks import refuse_earlier
@@ -70,7 +70,7 @@ class Resumable(beam.PTransform[PBegin, PCollection]):
         (source, files), (staged, removed) = sketch.source, sketch.commit
         sides = [side for one in staged for side in one.side_inputs]
         gathered = [side.pvalue for side in sides if isinstance(side, beam.pvalue.AsSideInput)]
-        collected = list(map(origin_of, [*gathered, *(tallies for tallies, _ in sketch.checks)]))
+        collected = list(map(producer_of, [*gathered, *(tallies for tallies, _ in sketch.checks)]))
         steps = FusedSteps(primitives_of(sketch), collected)
         job = fingerprint(facts := _facts(source, files, steps))
         destinations = [one.destination for one in staged]

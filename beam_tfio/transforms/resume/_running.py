@@ -15,7 +15,7 @@ from beam_tfio.transforms._error_budget import Tally, total
 from beam_tfio.transforms._reporting import count
 from beam_tfio.transforms.read._reading import SourceSpec
 from beam_tfio.transforms.resume._checkpoints import Checkpoint, Checkpoints, Position
-from beam_tfio.transforms.resume._fused import FusedSteps, Origin
+from beam_tfio.transforms.resume._fused import FusedSteps, Producer
 
 _MOST_TASK_BYTES = 1 << 30
 _LEAST_SLICE_ROWS, _MOST_SLICE_ROWS = 32, 1 << 30
@@ -57,7 +57,7 @@ class RunTask(beam.DoFn):
         self,
         source: SourceSpec,
         steps: FusedSteps,
-        collected: Sequence[Origin],
+        collected: Sequence[Producer],
         checkpoints: Checkpoints,
         interval: float,
     ) -> None:
@@ -81,7 +81,7 @@ class RunTask(beam.DoFn):
             stop = self._run_for_a_while(items) or end
             found = self._steps.finish_bundle()
             chain.append(
-                Checkpoint(start, stop, [_compact(found[origin]) for origin in self._collected])
+                Checkpoint(start, stop, [_compact(found[producer]) for producer in self._collected])
             )
             self._checkpoints.save(name, chain[-1])
             start = stop

@@ -97,7 +97,7 @@ class _Hash(GatheringForSink):
             texts = row_texts(rows)
             if isinstance(rows, KeyedBlock):
                 texts = joined(texts, filled(json_values(rows.keys, KEY), b""))
-            # Unlike a block's size in memory, this does not hang on how the rows were batched.
+            # Unlike a block's size in memory, this does not depend on how the rows were batched.
             size = len(binary_parts(texts)[0])
             hashes = content_hashes(texts)
             yield beam.pvalue.TaggedOutput(_SIZES, stamped(size, stamp))

@@ -84,7 +84,7 @@ def primitives_of(pipeline: beam.Pipeline) -> list[Primitive]:
         def visit_transform(self, transform_node: AppliedPTransform) -> None:
             step = transform_node
             inputs = [
-                origin_of(one) for one in step.inputs if isinstance(one, beam.pvalue.PCollection)
+                producer_of(one) for one in step.inputs if isinstance(one, beam.pvalue.PCollection)
             ]
             found.append(Primitive(step.full_label, step.transform, inputs, bool(step.side_inputs)))
 
@@ -92,7 +92,7 @@ def primitives_of(pipeline: beam.Pipeline) -> list[Primitive]:
     return found
 
 
-def origin_of(collection: PCollection) -> tuple[str, str | None]:
+def producer_of(collection: PCollection) -> tuple[str, str | None]:
     return collection.producer.full_label, collection.tag
 
 
