@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import orjson
 from rich.cells import cell_len
@@ -182,7 +182,7 @@ def _own_stderr() -> IO[str]:
 
 
 @contextlib.contextmanager
-def _messages_to(stream: IO[str]) -> Iterator[None]:
+def _messages_to(stream: Any) -> Iterator[None]:
     _OWN_STREAMS.append(stream)
     try:
         yield

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from beam_tfio._errors import OptionError, StorageError
 from beam_tfio._extras import missing_extra
@@ -209,11 +209,11 @@ class Location:
             clients = pool_for((classes[outer], server), store, connect)
         return _Connection(store, clients, classes.get(self.protocol, classes[outer]), os.getpid())
 
-    def _filesystem_class(self, protocol: str) -> type[AbstractFileSystem]:
+    def _filesystem_class(self, protocol: str) -> Any:
         import fsspec
 
         try:
-            return cast(type, fsspec.get_filesystem_class(protocol))
+            return fsspec.get_filesystem_class(protocol)
         except ImportError as error:
             if protocol in EXTRAS:
                 raise missing_extra(f"Opening {self}", *EXTRAS[protocol]) from None

@@ -120,7 +120,7 @@ class AvroFile(ChunkedFile):
         return _TIMES[logical] if logical in _TIMES else self._arrow_type(kind, column, named)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[RetryingFile, Any]]:
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
         """The file, positioned after its header, and the header."""
         with RetryingFile(self.input.entry) as stream:
             try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 from apache_beam.options.value_provider import ValueProvider
 from apache_beam.transforms.display import DisplayDataItem
@@ -78,7 +79,7 @@ def optional_location(
     return url if url is None or isinstance(url, Location) else Location(url, storage_options)
 
 
-def location_of_element(element: object, storage_options: StorageOptions) -> Location:
+def location_of_element(element: Any, storage_options: StorageOptions) -> Location:
     """Takes a pattern, Beam's FileMetadata, or Beam's ReadableFile."""
     metadata = getattr(element, "metadata", element)
     return Location(getattr(metadata, "path", metadata), storage_options)
