@@ -39,9 +39,9 @@ def conform_columns(
 
 
 def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
-    """Casts an array without changing its values.
+    """Casts an array. Only a cast from one float type to another may change a value.
 
-    Raises DataError or an Arrow error, unless the only change is one float type to another.
+    Any other change raises DataError or an Arrow error.
     """
     types, source = pa.types, array.type
     if source == target:

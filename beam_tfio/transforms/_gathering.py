@@ -92,7 +92,7 @@ class Gathering(beam.DoFn):
             return Gathering.process(self, block, upstream, timestamp, window, pane)
 
     def forget_windows(self) -> None:
-        """Stops asking for windows, which makes Beam build the arguments anew for each element."""
+        """Stops asking for windows. Asking makes Beam build the arguments anew for each element."""
         for name in ("process", "process_batch")[: 1 + CAN_BATCH]:
             vars(self)[name] = MethodType(vars(_Unwindowed)[name], self)
 
