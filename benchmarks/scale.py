@@ -1,7 +1,9 @@
 """How the commands' time and memory grow with their input."""
 
+import contextlib
 import gzip
 import itertools
+import logging
 import re
 import shutil
 import subprocess
@@ -11,16 +13,24 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
+import apache_beam as beam
 import tensorflow as tf
 
+import beam_tfio
+from beam_tfio.storage.shards import _commit
 from benchmarks import events, inputs, shapes, tables
 from benchmarks.commands import COMMAND
+from benchmarks.harness import pipeline
 
 GROWTH = 10
+ROWS_PER_SHARD = 10
 LONG_SECONDS = 5
 """A run that is longer than this is not repeated."""
 ROWS_OUT = r"^(?:rows out +|Wrote )([\d,]+)"
+ROWS_VERIFIED = r"^OK: ([\d,]+)"
+JSON_LINES = r"^\{()"
 # A child inherits its parent's peak memory, so a small process stands between.
 MEASURE = """
 import resource, subprocess, sys
@@ -159,6 +169,31 @@ def costs(setting, job):
         yield min(first, run(data, rows)) if first.seconds < LONG_SECONDS else first
 
 
+def recovery_costs(setting):
+    """As `costs`. The input of `recover` is shards, so its larger input is its many small files."""
+    shards = setting.rows(1000)
+    tiny, once, grown = (recovery_cost(setting, count) for count in (1, shards, shards * GROWTH))
+    return tiny, once, grown, grown
+
+
+def stop_in_commit(prefix, rows, shards):
+    """Runs a job that stops when it is about to move its first shard into place."""
+    stop = mock.patch.object(_commit, "move_all", side_effect=RuntimeError("stopped"))
+    logging.disable(logging.ERROR)  # Or else Beam prints the stop as a failure.
+    with stop, contextlib.suppress(RuntimeError), pipeline() as root:
+        records = root | beam.Create(b"%d" % index for index in range(rows))
+        records | beam_tfio.WriteToTFRecord(prefix, num_shards=shards)
+    logging.disable(logging.NOTSET)
+
+
+def recovery_cost(setting, shards):
+    rows, prefix = shards * ROWS_PER_SHARD, setting.empty_directory() / "out"
+    stop_in_commit(prefix, rows, shards)
+    cost = measure(("recover", prefix), shards, r"([\d,]+) new files?")
+    measure(("verify", prefix.parent), rows, ROWS_VERIFIED)
+    return cost
+
+
 def link_to(source, link):
     Path(link).symlink_to(Path(source).resolve())
 
@@ -178,8 +213,8 @@ def jobs_of_each_command(setting):
         "convert records": Job(records, ("convert", *in_and_out)),
         "inspect": Job(records, ("inspect", "{input}"), r"^records +([\d,]+)"),
         "inspect --stats": Job(records, ("inspect", "--stats", "{input}"), r"^([\d,]+) rows"),
-        "cat": Job(record_form(setting, 100_000), ("cat", "{input}"), r"^\{()"),
-        "verify": Job(records, ("verify", "{input}"), r"^OK: ([\d,]+)"),
+        "cat": Job(record_form(setting, 100_000), ("cat", "{input}"), JSON_LINES),
+        "verify": Job(records, ("verify", "{input}"), ROWS_VERIFIED),
         "index": Job(records, ("index", "{input}"), r"([\d,]+) records?$"),
         "events list": on_events("list", counts=r" scalar +([\d,]+)"),
         "events best": on_events("best", "--tag", events.TAGS[0], "--mode", "min"),
@@ -187,6 +222,15 @@ def jobs_of_each_command(setting):
         "events plot": on_events("plot", "--tag", events.TAGS[0], "--output", "{output}.png"),
         "events export": on_events("export", "--output", "{output}.csv", counts=ROWS_OUT),
         "events copy": on_events("copy", "--output", "{output}", counts=r"^Copied ([\d,]+)"),
+        "events follow": on_events(
+            "follow",
+            "--json",
+            "--idle-timeout",
+            "0.01",
+            "--poll-interval",
+            "0.01",
+            counts=JSON_LINES,
+        ),
     }
 
 
@@ -205,13 +249,17 @@ def survey(setting):
     )
     print(" " * 20 + "".join(f"{heading:>18}" for heading in headings))
     for name, job in jobs.items():
-        tiny, once, grown, small = costs(setting, job)
-        cells = [
-            f"{cost.seconds:.1f} s {cost.mebibytes:4.0f} MiB" for cost in (tiny, once, grown, small)
-        ]
-        ratios = (grown.seconds / once.seconds, grown.mebibytes / once.mebibytes)
-        cells[3:3] = [f"{ratio:.2f}x" for ratio in ratios]
-        print(f"  {name:<18}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+        print_costs(name, *costs(setting, job))
+    print_costs("recover", *recovery_costs(setting))
+
+
+def print_costs(name, tiny, once, grown, small):
+    cells = [
+        f"{cost.seconds:.1f} s {cost.mebibytes:4.0f} MiB" for cost in (tiny, once, grown, small)
+    ]
+    ratios = (grown.seconds / once.seconds, grown.mebibytes / once.mebibytes)
+    cells[3:3] = [f"{ratio:.2f}x" for ratio in ratios]
+    print(f"  {name:<18}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
 def shaped_jobs(setting, shape, copies):
