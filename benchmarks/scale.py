@@ -170,7 +170,7 @@ def costs(setting, job):
 
 
 def recovery_costs(setting):
-    """As `costs`. The input of `recover` is shards, so its larger input is its many small files."""
+    """The cases of `costs`, each run once. The larger input is also the one of many small files."""
     shards = setting.rows(1000)
     tiny, once, grown = (recovery_cost(setting, count) for count in (1, shards, shards * GROWTH))
     return tiny, once, grown, grown
