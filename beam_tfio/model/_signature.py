@@ -115,3 +115,9 @@ def shape_text(shape: Shape) -> str:
     if shape is None:
         return "[any shape]"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def has_shape(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(wanted) and all(
+        w in (None, s) for s, w in zip(shape, wanted, strict=True)
+    )

@@ -21,7 +21,7 @@ from beam_tfio.columns._schema import leaf_type, map_leaves
 from beam_tfio.columns.conversion._from_python import is_sequence
 from beam_tfio.columns.conversion._objects import is_objects
 from beam_tfio.columns.conversion._to_python import to_python
-from beam_tfio.model._signature import STRING, Shape, TensorSpec, shape_text
+from beam_tfio.model._signature import STRING, Shape, TensorSpec, has_shape, shape_text
 from beam_tfio.records._writer import as_payload, is_record
 
 Cells: TypeAlias = "pa.Array | list[Any]"
@@ -221,12 +221,12 @@ def _as_strings(values: np.ndarray) -> np.ndarray:
 
 def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
     """Adds or drops axes of size 1, or folds a flat list. Other axes are never rearranged."""
-    if wanted is None or _agrees(shape, wanted):
+    if wanted is None or has_shape(shape, wanted):
         return shape
     core = tuple(size for size in wanted if size != 1)
     squeezed = tuple(size for size in shape if size != 1)
     for candidate in (shape, squeezed):
-        if _agrees(candidate, core):
+        if has_shape(candidate, core):
             sizes = iter(candidate)
             return tuple(1 if size == 1 else next(sizes) for size in wanted)
     count, known = math.prod(shape), math.prod(size for size in wanted if size is not None)
@@ -234,9 +234,3 @@ def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
     if len(squeezed) <= 1 and known and (count == known or (unknowns == 1 and count % known == 0)):
         return tuple(count // known if size is None else size for size in wanted)
     raise DataError(f"has shape {shape_text(shape)} where {shape_text(wanted)} is needed")
-
-
-def _agrees(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(wanted) and all(
-        w in (None, s) for s, w in zip(shape, wanted, strict=True)
-    )

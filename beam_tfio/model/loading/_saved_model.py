@@ -1,5 +1,6 @@
 """The two ways to run a SavedModel. Neither changes the process's eager mode."""
 
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from beam_tfio._protos.saved_model_pb2 import MetaGraph
 from beam_tfio.model._signature import Signature, TensorSpec
 from beam_tfio.model.loading._locate import BUNDLE_GRAPH, ModelKind
 from beam_tfio.model.loading._meta_graph import assets_of
+from beam_tfio.model.loading._session_call import SessionCall
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class SessionRunner:
         config.gpu_options.allow_growth = True
         graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._call_for = functools.cache(functools.partial(SessionCall, self._session))
         with graph.as_default():
             if kind is ModelKind.BUNDLE:
                 meta_graph = self._restore_bundle(path)
@@ -56,8 +59,9 @@ class SessionRunner:
             if spec.name in feeds
             for tensor, value in zip(spec.tensors, feeds[spec.name], strict=True)
         }
-        fetched: Tensors = self._session.run({spec.name: spec.tensors for spec in outputs}, feed)
-        return fetched
+        wanted = tuple(tensor for spec in outputs for tensor in spec.tensors)
+        fetched = self._call_for(tuple(feed), wanted)(feed)
+        return {spec.name: [fetched[tensor] for tensor in spec.tensors] for spec in outputs}
 
     def has_all_variables(self) -> bool:
         """Whether every variable that the model uses has been restored.
