@@ -32,3 +32,10 @@ def test_it_never_grows_past_a_size_that_ran_out_of_memory():
     size.cap(10)
     size.observe(10, 1e-6)
     assert size.rows == 10
+
+
+@pytest.mark.parametrize(("seconds", "rows"), [(0, 512), (0.004, 256), (0.009, 128), (0.019, 64)])
+def test_a_quick_model_skips_sizes_as_far_as_its_next_call_stays_short(seconds, rows):
+    size = BatchSize(8192)
+    size.observe(32, seconds)
+    assert size.rows == rows

@@ -1,15 +1,18 @@
 """Finding the batch size at which a model runs fastest, from the calls that it is given anyway."""
 
+import math
+
 _FIRST_ROWS = 32
 # Below this, the cost for each call still counts, so a larger batch is sure to be better.
 _SHORT_CALL_SECONDS = 0.02
+_LEAST_SECONDS = _SHORT_CALL_SECONDS / 8
 _LONG_CALL_SECONDS = 0.5
 _CALLS_TO_JUDGE = 4
 _LEAST_GAIN = 1.02
 
 
 class BatchSize:
-    """Doubles while that pays. Past some size a model slows down, as its tensors leave the cache."""
+    """Grows while that pays. Past some size a model slows down, as its tensors leave the cache."""
 
     def __init__(self, ceiling: int, *, unit: int = 1, is_fixed: bool = False) -> None:
         self.rows = ceiling if is_fixed else min(_FIRST_ROWS * unit, max(ceiling, unit))
@@ -24,7 +27,9 @@ class BatchSize:
         # The least, because whatever else the machine does only ever adds time.
         best = min(self._seconds)
         if best < _SHORT_CALL_SECONDS:
-            self._double(None)
+            # Even if all of the time grows with the rows, the next call is still a short one.
+            doublings = math.log2(2 * _SHORT_CALL_SECONDS / max(best, _LEAST_SECONDS))
+            self._grow(1 << int(doublings), None)
         elif len(self._seconds) < _CALLS_TO_JUDGE:
             return
         elif self._seconds_at_half and best * _LEAST_GAIN > 2 * self._seconds_at_half:
@@ -32,7 +37,7 @@ class BatchSize:
         elif 2 * best > _LONG_CALL_SECONDS or 2 * self.rows > self._ceiling:
             self.cap(self.rows)
         else:
-            self._double(best)
+            self._grow(2, best)
 
     def cap(self, rows: int) -> None:
         self.rows = self._ceiling = rows
@@ -42,6 +47,6 @@ class BatchSize:
         if self.rows > rows:
             self.cap(rows)
 
-    def _double(self, seconds: float | None) -> None:
-        self.rows = min(2 * self.rows, self._ceiling)
+    def _grow(self, factor: int, seconds: float | None) -> None:
+        self.rows = min(factor * self.rows, self._ceiling)
         self._seconds, self._seconds_at_half = [], seconds
