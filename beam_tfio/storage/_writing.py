@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, TYPE_CHECKING
 
 from beam_tfio._errors import StorageError
+from beam_tfio._threads import is_shutting_down
 from beam_tfio.storage._codecs import fast_zlib
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
@@ -18,6 +21,8 @@ from beam_tfio.storage.shards._moving import Move, in_directory, move_all
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
+_SYNC_STEP_BYTES = 16 << 20
+
 
 class NewFile:
     """A file being written. Give it a temporary name: some filesystems publish on any close."""
@@ -26,17 +31,22 @@ class NewFile:
         self.location = location
         self.size = self.crc32 = 0
         self._is_open = True
+        self._next_sync = _SYNC_STEP_BYTES
+        self._syncing: Future[None] | None = None
         self._stream = retrying("create", location, self._open)
 
     def write(self, data: bytes | memoryview) -> None:
         self._call(self._stream.write, data)
         self.size += len(data)
+        if self.size >= self._next_sync and self.location.is_local:
+            self._sync_behind()
         self.crc32 = fast_zlib.crc32(data, self.crc32)
 
     def flush(self) -> None:
         self._call(self._stream.flush)
 
     def close(self) -> None:
+        self._await_sync()
         self._call(self.location.store.make_durable, self._stream)
         self._call(self._stream.close)
         self._is_open = False
@@ -52,10 +62,27 @@ class NewFile:
         if self._is_open:
             self._is_open = False
             with contextlib.suppress(Exception):
+                self._await_sync()
+            with contextlib.suppress(Exception):
                 location.store.abort(self._stream)
             self._loan.end()
         with contextlib.suppress(Exception), location.client() as client:
             location.store.remove(client, location.path)
+
+    def _sync_behind(self) -> None:
+        """Syncs a large file while it grows, so that little is left to wait for when it closes."""
+        if is_shutting_down() or (self._syncing and not self._syncing.done()):
+            return
+        self._await_sync()
+        self._next_sync = self.size + _SYNC_STEP_BYTES
+        thread = ThreadPoolExecutor(1, "beam-tfio-sync")
+        self._syncing = thread.submit(_sync_and_free, self._stream.fileno())
+        thread.shutdown(wait=False)
+
+    def _await_sync(self) -> None:
+        # The system reports a fault to one sync only, so a later one would seem to succeed.
+        if self._syncing:
+            self._call(self._syncing.result)
 
     def _open(self) -> IO[bytes]:
         self._loan = self.location.client()
@@ -75,6 +102,14 @@ class NewFile:
             if isinstance(error, Exception):
                 raise storage_error("write", self.location, error) from None
             raise
+
+
+def _sync_and_free(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if hasattr(os, "posix_fadvise"):
+        # The next writes then reuse these pages, and do not crowd the input out of memory.
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def hidden_sibling(location: Location) -> Location:

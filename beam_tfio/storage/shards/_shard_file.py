@@ -120,7 +120,8 @@ class ShardFile:
     def _store(self, data: bytes | memoryview) -> None:
         if data:
             self._file.write(data)
-            self._crc = fast_zlib.crc32(data, self._crc)
+            is_first = not self._segments  # Its checksum is still the whole file's.
+            self._crc = self._file.crc32 if is_first else fast_zlib.crc32(data, self._crc)
             self._tail = (self._tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
             self.size += len(data)
 
