@@ -18,6 +18,7 @@ from beam_tfio.storage._listing import Entry
 from beam_tfio.storage._reading import RetryingFile, in_blocks
 from beam_tfio.storage.shards._shard_file import Shard, ShardFile
 from beam_tfio.storage.shards._shard_names import ShardNames
+from beam_tfio.tables._parquet_vectors import Piece, VectorWriter, vectors_in
 from beam_tfio.tables._widening import ColumnarFormat
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ _SAMPLE_VALUES, _WIDE_SAMPLE_ROWS = 4096, 1024
 _MOST_DISTINCT = 0.9
 # With pyarrow's 1,024, the cost of each step is a third of the time for long lists.
 _VALUES_ENCODED_AT_ONCE = 16_384
+# Beyond this, rewriting each row group's description costs more than `VectorWriter` saves.
+_MOST_BESIDE_VECTORS = 100
 _PAGE_CODECS = {AUTO: "snappy", PLAIN: "none", "gzip": "gzip", "zstd": "zstd"}
 
 
@@ -64,23 +67,27 @@ class _Sink(io.RawIOBase):
     """Gathers what pyarrow writes, so that storage errors are not raised from inside it."""
 
     def __init__(self) -> None:
-        self._chunks: list[bytes] = []
+        self._pieces: list[Piece] = []
         self._position = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: "ReadableBuffer") -> int:
-        self._chunks.append(bytes(data))
-        self._position += len(self._chunks[-1])
-        return len(self._chunks[-1])
+        return self.keep(bytes(data))
+
+    def keep(self, piece: Piece) -> int:
+        """Like `write`, with no copy."""
+        self._pieces.append(piece)
+        self._position += len(piece)
+        return len(piece)
 
     def tell(self) -> int:
         return self._position
 
-    def take(self) -> list[bytes]:
-        chunks, self._chunks = self._chunks, []
-        return chunks
+    def take(self) -> list[Piece]:
+        pieces, self._pieces = self._pieces, []
+        return pieces
 
 
 class _ParquetShard:
@@ -91,7 +98,7 @@ class _ParquetShard:
         self._schema = schema
         self._sink = _Sink()
         self._compression = compression
-        self._writer: pq.ParquetWriter | None = None
+        self._writer: pq.ParquetWriter | VectorWriter | None = None
         self._batches: list[pa.RecordBatch] = []
         self._held = 0
         self._thread = ThreadPoolExecutor(1, "beam-tfio-store")
@@ -128,7 +135,7 @@ class _ParquetShard:
             self._writer.write_table(table)
             self._batches, self._held = [], 0
 
-    def _start(self, first_rows: pa.Table) -> pq.ParquetWriter:
+    def _start(self, first_rows: pa.Table) -> pq.ParquetWriter | VectorWriter:
         sample = first_rows[: _SAMPLE_VALUES if first_rows.num_columns < 100 else _WIDE_SAMPLE_ROWS]
         columns = zip(sample.column_names, sample.columns, strict=True)
         leaves = dict(leaf for name, column in columns for leaf in _leaves(name, column))
@@ -140,23 +147,29 @@ class _ParquetShard:
         )
         if self._compression.codec == AUTO and not any(v.type.num_fields for v in leaves.values()):
             codec = {path: "none" if path in noise else codec for path in leaves}
-        return pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            compression=codec,
-            compression_level=self._compression.level,
-            use_dictionary=repeating,
-            write_batch_size=_VALUES_ENCODED_AT_ONCE,
-            write_page_checksum=True,
-        )
+        options = {
+            "compression": codec,
+            "compression_level": self._compression.level,
+            "use_dictionary": repeating,
+            "write_batch_size": _VALUES_ENCODED_AT_ONCE,
+            "write_page_checksum": True,
+        }
+        are_plain = codec == "none" or isinstance(codec, dict)
+        if are_plain and len(leaves) <= _MOST_BESIDE_VECTORS:
+            names = [name for name in first_rows.column_names if f"{name}.list.element" in noise]
+            if vectors := [name for name in names if vectors_in(first_rows[name])]:
+                return VectorWriter(self._sink.keep, self._schema, vectors, **options)
+        return pq.ParquetWriter(self._sink, self._schema, **options)
 
     def _await_storing(self) -> None:
         if self._storing:
             self._storing.result()
 
-    def _store(self, chunks: list[bytes]) -> None:
-        for chunk in in_blocks(chunks):
-            self._file.write_bytes(chunk)
+    def _store(self, pieces: list[Piece]) -> None:
+        # pyarrow's many small writes are joined. Vectors are not, as that would copy them.
+        has_vectors = isinstance(self._writer, VectorWriter)
+        for piece in pieces if has_vectors else in_blocks(map(bytes, pieces)):
+            self._file.write_bytes(piece)
 
 
 def _leaves(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
