@@ -214,7 +214,7 @@ def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
                 is_records=True,
             )
         else:
-            feeds[spec.name] = Feed(records.payloads, "the record, as it is", is_records=True)
+            feeds[spec.name] = Feed(records.payloads(), "the record, as it is", is_records=True)
 
     names = {field for spec in by_name for field in plan.fields_for(spec.name)}
     names |= {FILE_CONTENT for spec in by_name if _takes_files(plan, spec)}
@@ -315,8 +315,8 @@ def _check_nothing_is_dropped(parsing: ExampleParsing, records: Records) -> None
     """Refuses SequenceExamples whose feature lists the model's parser would pass over."""
     if parsing.reads_sequences:
         return
-    for index in records.spans.more_than_features().tolist():
-        if parse_or_raise(records.spans[index]).feature_lists.feature_list:
+    for payload in records.with_more_than_features():
+        if parse_or_raise(payload).feature_lists.feature_list:
             raise DataError(
                 "it is a SequenceExample, and the model parses plain Examples, so its feature lists "
                 "would be ignored. If that is meant, pass feed='raw' (--feed raw)"

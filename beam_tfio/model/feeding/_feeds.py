@@ -110,12 +110,7 @@ def tensors_for(
         if spec.layout != DENSE:
             return ragged(cells, spec) if spec.layout == RAGGED else sparse(cells, spec)
         if feed.is_records:
-            # Arrow makes the bytes objects in half the time that slicing takes.
-            records = (
-                np.fromiter(cells, object, len(cells))
-                if isinstance(cells, list)
-                else cells.to_numpy(zero_copy_only=False)
-            )
+            records = np.fromiter(cells, object, len(cells))
             return [records.reshape(-1, *[1] * len(row_shape or ()))]
         if spec.name in plan.pad:
             return [padded(cells, spec, plan.pad[spec.name], extra_padding)]

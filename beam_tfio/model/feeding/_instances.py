@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from beam_tfio._blocks import Block, Indices
+from beam_tfio._threads import lazy
 from beam_tfio.columns._arrays import payloads_of
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._joining import concat, concat_batches
@@ -26,30 +27,47 @@ _MAX_NESTED_INPUTS = 16
 
 
 class Records:
-    """Serialized records, which may or may not be Examples."""
+    """Serialized records, which may or may not be Examples.
+
+    Several blocks are joined only if they must be decoded. A model that parses them needs no copy.
+    """
 
     def __init__(
-        self, records: "RecordBlock | pa.Array", coded: Mapping[str, pa.Field] | None = None
+        self, parts: "list[RecordBlock] | list[pa.Array]", coded: Mapping[str, pa.Field]
     ) -> None:
-        self._records = records
-        self.block = records if isinstance(records, RecordBlock) else None
-        self.spans = Payloads.of(records)
-        self.coded = coded or {}
+        self._parts = parts
+        self._length = sum(map(len, parts))
+        self.coded = coded
         """The features whose integers stand for times or floats."""
 
     def __len__(self) -> int:
-        return len(self.spans)
+        return self._length
+
+    @lazy
+    def joined(self) -> "RecordBlock | pa.Array":
+        return concat(self._parts)
+
+    @lazy
+    def spans(self) -> Payloads:
+        return Payloads.of(self.joined)
 
     def take(self, indices: Indices) -> "Records":
-        return Records(self._records.take(indices), self.coded)
+        return Records([self.joined.take(indices)], self.coded)
 
     def field_names(self) -> list[str]:
         return sorted(dict(features_of(parse_or_raise(self.spans[0]))))
 
-    @property
-    def payloads(self) -> pa.Array:
-        records = self._records
-        return payloads_of(records) if isinstance(records, RecordBlock) else records
+    def payloads(self) -> list[bytes]:
+        payloads = []
+        for part in self._parts:
+            # Arrow makes the bytes objects in half the time that slicing takes.
+            array = payloads_of(part) if isinstance(part, RecordBlock) else part
+            payloads += array.to_numpy(zero_copy_only=False).tolist()
+        return payloads
+
+    def with_more_than_features(self) -> Iterator[bytes]:
+        for spans in map(Payloads.of, self._parts):
+            yield from map(spans.__getitem__, spans.more_than_features().tolist())
 
 
 class Rows:
@@ -120,7 +138,7 @@ class Mixed(Values):
         kind = kinds[type(self.values[0])]
         if kind is Records:
             payloads = self.values if set(samples) == {bytes} else map(as_payload, self.values)
-            return Records(pa.array(list(payloads), pa.large_binary()))
+            return Records([pa.array(list(payloads), pa.large_binary())], {})
         if kind is Rows:
             return Rows([as_mapping(value) or {} for value in self.values])
         return Values(self.values)
@@ -133,8 +151,8 @@ def instances_of(blocks: list[Block]) -> Instances:
     """The instances in blocks of one layout."""
     records = [block for block in blocks if isinstance(block, RecordBlock)]
     if len(records) == len(blocks):
-        coded = coded_fields(unpack_schema(schema)) if (schema := records[0].schema) else None
-        return Records(concat(records), coded)
+        coded = coded_fields(unpack_schema(schema)) if (schema := records[0].schema) else {}
+        return Records(records, coded)
     columns = [block for block in blocks if isinstance(block, RowBatch)]
     if len(columns) == len(blocks):
         return Rows(concat_batches(columns))

@@ -17,6 +17,7 @@ from beam_tfio.examples._messages import VALUE_TYPES
 from beam_tfio.examples._rows import records_to_rows
 from beam_tfio.model._options import listed
 from beam_tfio.model.feeding._instances import Instances, Mixed, Records, Rows
+from beam_tfio.records._block import RecordBlock
 
 _EVERYTHING = "*"
 _ALWAYS_A_LIST = "[]"
@@ -75,8 +76,8 @@ class Keep:
         return list(dict.fromkeys([*present, *self.names]))
 
     def _of_records(self, records: Records) -> dict[str, pa.Array]:
-        block = records.block
-        if self.is_everything and block is not None and block.schema:
+        block = records.joined
+        if self.is_everything and isinstance(block, RecordBlock) and block.schema:
             return self.columns(Rows(records_to_rows(block, unpack_schema(block.schema))))
         features = decode_examples(records.spans, None if self.is_everything else self.names)
         kept = {}
