@@ -14,8 +14,13 @@ _blocks_expected = 1
 
 def is_worth_compiling(plain_seconds: float) -> bool:
     """Whether the estimates of uncompiled work so far outweigh compiling. A yes is final."""
+    return is_compiling_due(plain_seconds * _blocks_expected)
+
+
+def is_compiling_due(plain_seconds: float) -> bool:
+    """The same with no guess at the blocks to come, for work that is quick even uncompiled."""
     global _plain_seconds
-    _plain_seconds += plain_seconds * _blocks_expected
+    _plain_seconds += plain_seconds
     return _plain_seconds >= _PLAIN_SECONDS
 
 

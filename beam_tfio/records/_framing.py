@@ -21,19 +21,17 @@ from beam_tfio.records._checksum import (
     rewind,
     unmask,
 )
+from beam_tfio.records._walk import walk
 
 HEADER = struct.Struct("<QI")
 
 # One record's footer and the next one's header lie side by side.
 _SEAM = np.dtype([("payload_crc", "<u4"), ("length", "<u8"), ("length_crc", "<u4")])
-_LENGTH = struct.Struct("<Q")
 _FOOTER = struct.Struct("<I")
 _FEW_RECORDS = 16
 _RESTART = rewind(ALL_ONES, 4)
-_LARGE_RECORD_BYTES = 4096
-_SEARCHED_RECORD_BYTES = 512
+_LARGE_RECORD_BYTES = 16 << 10
 _COPIED_RECORD_BYTES = 256
-_LEAST_SEARCHED_BYTES = 32 << 10
 
 
 def frame(payloads: Sequence[bytes]) -> RecordBlock:
@@ -70,67 +68,17 @@ def starts_with_header(data: bytes, position: int = 0) -> bool:
 
 def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
     """The bounds of the whole records from `position` on, up to the first that fails a check."""
-    found = _search(data, position, max_record_bytes)
-    if found is not None and _all_payloads_sound(data, found):
-        return found
-    walked = _walk(data, position)
-    count = len(walked) - 1
+    bounds = walk(data, position)
+    count = len(bounds) - 1
     # Arrays pay off only for many small records.
-    if count >= _FEW_RECORDS and walked[-1] - position < count * _LARGE_RECORD_BYTES:
-        bounds = np.array(walked, np.int64)
-        if _all_headers_sound(data, bounds, max_record_bytes) and _all_payloads_sound(data, bounds):
-            return bounds
-    return np.array(walked[: _count_sound(data, walked, max_record_bytes) + 1], np.int64)
-
-
-def _search(data: bytes, position: int, max_record_bytes: int) -> Indices | None:
-    """What `_walk` gives, for many small records with sound headers; or None if that is in doubt.
-
-    It finds all that looks like a header, and trusts the result only if each length leads exactly
-    to the next. So a payload that holds records cannot fool it.
-    """
-    size = len(data)
+    are_many = count >= _FEW_RECORDS and bounds[-1] - position < count * _LARGE_RECORD_BYTES
     if (
-        size - position < _LEAST_SEARCHED_BYTES
-        or _LENGTH.unpack_from(data, position)[0] > _SEARCHED_RECORD_BYTES
+        are_many
+        and _all_headers_sound(data, bounds, max_record_bytes)
+        and _all_payloads_sound(data, bounds)
     ):
-        return None
-    # A length below 64 KiB ends in six zero bytes.
-    zeros = np.frombuffer(data, np.uint8)[position + 2 : size - 4] == 0
-    pairs = zeros[:-1] & zeros[1:]
-    ends_a_length = pairs[:-4] & pairs[2:-2] & pairs[4:]
-    if np.count_nonzero(ends_a_length) > len(zeros) // 8:  # Payloads full of zeros.
-        return None
-    starts = np.flatnonzero(ends_a_length) + position
-    lengths = at_each_byte(data, "<u2")[starts].astype(np.int64)
-    is_header = at_each_byte(data, "<u4")[starts + 8] == length_checksums(lengths)
-    starts, lengths = starts[is_header], lengths[is_header]
-    bounds = np.append(position, starts + lengths + FRAMING_BYTES)
-    if (
-        len(starts) < _FEW_RECORDS
-        or lengths.max() > max_record_bytes
-        or (starts != bounds[:-1]).any()
-    ):
-        return None
-    if bounds[-1] > size:
-        return bounds[:-1]
-    # A longer record may follow, or damage.
-    return bounds if size - bounds[-1] < HEADER_BYTES else None
-
-
-def _walk(data: bytes, position: int) -> list[int]:
-    """Follows the lengths, unchecked, as far as they stay inside `data`."""
-    length_at = _LENGTH.unpack_from
-    size = len(data)
-    last_start = size - FRAMING_BYTES
-    bounds = [position]
-    append = bounds.append
-    while position <= last_start:
-        position += length_at(data, position)[0] + FRAMING_BYTES
-        append(position)
-    if position > size:
-        bounds.pop()
-    return bounds
+        return bounds
+    return bounds[: _count_sound(data, bounds.tolist(), max_record_bytes) + 1]
 
 
 def _count_sound(data: bytes, bounds: list[int], max_record_bytes: int) -> int:

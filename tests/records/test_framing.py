@@ -10,6 +10,7 @@ from beam_tfio.records._block import Origin, RecordBlock
 from beam_tfio.records._checksum import length_checksums, length_from_checksum
 from beam_tfio.records._decoder import Decoder, Fault
 from beam_tfio.records._framing import frame, sound_records
+from beam_tfio.records._walk import walk_in_python, walk_with_kernel
 from tests.support.oracles import flipped, framed, header, numbered
 
 record_lists = st.lists(
@@ -125,11 +126,26 @@ sys.stdout.buffer.write(data)
     assert done.stderr.count(b"use crcmod") == 1
 
 
+@given(record_lists, st.binary(max_size=40), st.integers(0, 2**64 - 1), st.integers(0, 30))
+def test_both_walks_stop_at_the_same_place_whatever_follows(records, junk, length, start):
+    sound = bytes(start) + framed(records)
+    expected = start + np.cumsum([0, *(len(record) + 16 for record in records)])
+    for tail in (b"", junk, header(length) + junk, header(length >> 56 << 56) + junk):
+        bounds = walk_with_kernel(sound + tail, start)
+        assert bounds.tolist() == walk_in_python(sound + tail, start).tolist()
+        assert bounds[: len(expected)].tolist() == expected.tolist()
+
+
 MANY = numbered(3000)
 
 
-def test_many_small_records_are_found_without_a_walk(monkeypatch):
-    monkeypatch.setattr("beam_tfio.records._framing._walk", lambda *_: pytest.fail("slow path"))
+@pytest.fixture(params=[False, True], ids=["in Python", "compiled"])
+def _each_walk(request, monkeypatch):
+    monkeypatch.setattr("beam_tfio.records._walk.is_compiling_due", lambda _: request.param)
+
+
+@pytest.mark.usefixtures("_each_walk")
+def test_the_whole_records_before_any_cut_are_found():
     records = [b"", bytes(7), *MANY, b"x" * 60_000]
     for cut in (0, 1, 60_004, 60_005, 60_016):
         data = b"junk" + framed(records)
@@ -139,19 +155,22 @@ def test_many_small_records_are_found_without_a_walk(monkeypatch):
 
 @pytest.mark.parametrize("odd", [framed(numbered(40)), header(0), bytes(9000), b"x" * 70_000])
 @pytest.mark.parametrize("place", [0, 1500, 3000])
-def test_no_payload_fools_the_search_for_headers(odd, place):
+@pytest.mark.usefixtures("_each_walk")
+def test_no_payload_is_taken_for_a_header(odd, place):
     records = [*MANY[:place], odd, *MANY[place:]]
     assert decode(framed(records)) == decode(framed(records), 40_001) == (records, [])
 
 
 @pytest.mark.parametrize("owner", [0, 1500, 2999])
-def test_any_flipped_byte_is_found_by_the_search_too(owner):
+@pytest.mark.usefixtures("_each_walk")
+def test_any_flipped_byte_is_found_in_a_large_block(owner):
     data = framed(MANY)
     for position in range(len(framed(MANY[:owner])), len(framed(MANY[: owner + 1]))):
         records, (damage,) = decode(flipped(data, position), recover=True)
         assert (records, damage.origin.record) == (MANY[:owner] + MANY[owner + 1 :], owner)
 
 
+@pytest.mark.usefixtures("_each_walk")
 def test_the_limit_holds_among_many_small_records():
     records, (damage,) = decode(framed([*MANY, b"x" * 101, *MANY]), max_record_bytes=100)
     assert (records, damage.fault) == (MANY, Fault.TOO_LARGE)
