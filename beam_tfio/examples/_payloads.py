@@ -1,13 +1,13 @@
 """Serialized records where they lie in a buffer, and what shows without decoding them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 
-from beam_tfio._blocks import Indices
-from beam_tfio.columns._arrays import Bytes, binary_parts
+from beam_tfio._blocks import Indices, bounds_of
+from beam_tfio.columns._arrays import Bytes, binary_parts, scratch
 from beam_tfio.examples._messages import FIELD_1
 from beam_tfio.records._block import RecordBlock
 
@@ -32,6 +32,20 @@ class Payloads:
             return cls(np.frombuffer(records.data, np.uint8), records.starts, records.ends)
         data, bounds = binary_parts(records)
         return cls(data, bounds[:-1], bounds[1:])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The parts, none of them empty, in one buffer. The copying releases the GIL."""
+        if len(parts) == 1:
+            return parts[0]
+        pieces = [part.data[part.starts[0] : part.ends[-1]] for part in parts]
+        bounds = bounds_of(np.array([len(piece) for piece in pieces]))
+        shifts = np.repeat(bounds[:-1] - [part.starts[0] for part in parts], list(map(len, parts)))
+        return cls(
+            np.concatenate(pieces, out=scratch(int(bounds[-1]), np.uint8)),
+            np.concatenate([part.starts for part in parts]) + shifts,
+            np.concatenate([part.ends for part in parts]) + shifts,
+        )
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import beam_tfio as tfio
 from beam_tfio._kernels._machine_code import compiled
 from beam_tfio.examples import _decode_kernels
+from beam_tfio.examples._payloads import Payloads
+from beam_tfio.records._framing import frame
 from tests.support.oracles import example, write
 
 RUN_COMMAND = """
@@ -91,3 +94,11 @@ def test_a_span_outside_the_buffer_raises_and_does_not_crash(start, end):
     room = np.zeros(2, _decode_kernels.COLUMN), np.zeros(64, _decode_kernels.CELL)
     with pytest.raises(IndexError):
         compiled(_decode_kernels.scan)(data, *spans, findings, slots, *room, used)
+
+
+def test_payloads_of_slices_of_blocks_and_arrays_are_joined_in_order():
+    records = [b"", b"a", b"bc" * 200, b"", b"def", b"g"]
+    block, array = frame(records), pa.array(records, pa.large_binary())
+    parts = [block.slice(1, 4), array[3:4], array[2:], block.slice(0, 1), block]
+    joined = Payloads.joined([Payloads.of(part) for part in parts])
+    assert list(joined) == records[1:4] + records[3:4] + records[2:] + records[:1] + records

@@ -49,7 +49,7 @@ class Records:
 
     @lazy
     def spans(self) -> Payloads:
-        return Payloads.of(self.joined)
+        return Payloads.joined([Payloads.of(part) for part in self._parts])
 
     def take(self, indices: Indices) -> "Records":
         return Records([self.joined.take(indices)], self.coded)

@@ -76,8 +76,8 @@ class Keep:
         return list(dict.fromkeys([*present, *self.names]))
 
     def _of_records(self, records: Records) -> dict[str, pa.Array]:
-        block = records.joined
-        if self.is_everything and isinstance(block, RecordBlock) and block.schema:
+        block = records.joined if self.is_everything else None
+        if isinstance(block, RecordBlock) and block.schema:
             return self.columns(Rows(records_to_rows(block, unpack_schema(block.schema))))
         features = decode_examples(records.spans, None if self.is_everything else self.names)
         kept = {}
