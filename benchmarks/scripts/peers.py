@@ -6,7 +6,9 @@ With `threads`, each file or row group is a task of its own, with its own output
 import gc
 import glob
 import json
+import os
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +56,12 @@ def in_tasks(work, parts, output, threads):
         list(pool.map(work, groups, [f"{output}-{index}" for index in range(len(groups))]))
 
 
+def free_pages(path):
+    """Linux then stores the file's pages and reuses them, which is quicker than finding new ones."""
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_parquet(record_batches, path, **options):
     writer, held = None, []
     for batch in record_batches:
@@ -61,6 +69,7 @@ def write_parquet(record_batches, path, **options):
         held.append(batch)
         if len(held) * batch.get_total_buffer_size() >= ROW_GROUP_BYTES:
             writer.write_table(pa.Table.from_batches(held))
+            threading.Thread(target=free_pages, args=[path], daemon=True).start()
             held = []
     if held:
         writer.write_table(pa.Table.from_batches(held))
