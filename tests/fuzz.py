@@ -24,6 +24,7 @@ with instrumented:
     from beam_tfio.records._block import Origin, RecordBlock
     from beam_tfio.records._decoder import Decoder
     from beam_tfio.records._manifest import Manifest
+    from beam_tfio.records._walk import walk_with_kernel
     from tests.support.oracles import example, framed
 
 _EXAMPLE = example(a=[1, -1], b=[b"x"])
@@ -79,9 +80,9 @@ def check_framing(data):
     assert found == _decode(stream, 1 + (data[0] if data else 0)), (
         "the read size changed the result"
     )
-    # These inputs are far too short for the search that finds many headers at once.
-    with mock.patch.multiple(_framing, _LEAST_SEARCHED_BYTES=32, _FEW_RECORDS=2):
-        assert found == _decode(stream, len(stream) + 1), "searching and walking disagree"
+    # These inputs are far too short for the kernel, and for checking many records at once.
+    with mock.patch.multiple(_framing, walk=walk_with_kernel, _FEW_RECORDS=2):
+        assert found == _decode(stream, len(stream) + 1), "the quick and the plain ways disagree"
     position = 0
     for offset, item in found:
         assert offset == position, "bytes were passed over in silence"
