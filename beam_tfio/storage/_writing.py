@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import sys
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,14 +33,14 @@ class NewFile:
         self.location = location
         self.size = self.crc32 = 0
         self._is_open = True
-        self._next_sync = _SYNC_STEP_BYTES
+        self._next_sync: float = _SYNC_STEP_BYTES
         self._syncing: Future[None] | None = None
         self._stream = retrying("create", location, self._open)
 
     def write(self, data: bytes | memoryview) -> None:
         self._call(self._stream.write, data)
         self.size += len(data)
-        if self.size >= self._next_sync and self.location.is_local:
+        if self.size >= self._next_sync:
             self._sync_behind()
         self.crc32 = fast_zlib.crc32(data, self.crc32)
 
@@ -71,6 +73,9 @@ class NewFile:
 
     def _sync_behind(self) -> None:
         """Syncs a large file while it grows, so that little is left to wait for when it closes."""
+        if not self.location.is_local or not _is_on_a_linux_disk(self._stream.fileno()):
+            self._next_sync = math.inf
+            return
         if is_shutting_down() or (self._syncing and not self._syncing.done()):
             return
         self._await_sync()
@@ -104,9 +109,14 @@ class NewFile:
             raise
 
 
+def _is_on_a_linux_disk(descriptor: int) -> bool:
+    """A mounted bucket has no block device, and may upload the whole file again at each sync."""
+    return sys.platform == "linux" and os.major(os.fstat(descriptor).st_dev) != 0
+
+
 def _sync_and_free(descriptor: int) -> None:
     os.fsync(descriptor)
-    if hasattr(os, "posix_fadvise"):
+    if sys.platform == "linux":
         # The next writes then reuse these pages, and do not crowd the input out of memory.
         with contextlib.suppress(OSError):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -3,7 +3,10 @@
 import errno
 import itertools
 import os
+import stat
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -19,20 +22,41 @@ def _small_steps(monkeypatch):
     monkeypatch.setattr(_writing, "_SYNC_STEP_BYTES", 25_000)
 
 
-def test_it_is_synced_in_the_background_and_once_more_when_whole(tmp_path, monkeypatch):
+@pytest.fixture
+def _on_a_disk(monkeypatch):
+    monkeypatch.setattr(_writing, "_is_on_a_linux_disk", lambda _: True)
+
+
+def syncs_in_writing(path, monkeypatch):
+    """The thread of each sync of a file, and the file's size then."""
     syncs, sync = [], os.fsync
 
     def noting(descriptor):
-        syncs.append((threading.current_thread().name, os.fstat(descriptor).st_size))
+        if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+            syncs.append((threading.current_thread().name, status.st_size))
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", noting)
-    _writing.write_whole(Location(tmp_path / "out"), CHUNKS)
-    assert (tmp_path / "out").read_bytes() == b"".join(CHUNKS)
+    _writing.write_whole(Location(path), CHUNKS)
+    assert path.read_bytes() == b"".join(CHUNKS)
+    return syncs
+
+
+@pytest.mark.usefixtures("_on_a_disk")
+def test_it_is_synced_in_the_background_and_once_more_when_whole(tmp_path, monkeypatch):
+    syncs = syncs_in_writing(tmp_path / "out", monkeypatch)
     assert syncs[0][0].startswith("beam-tfio-sync")
-    assert (threading.current_thread().name, 200_000) in syncs
+    assert syncs[-1] == (threading.current_thread().name, 200_000)
 
 
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="It needs Linux's tmpfs.")
+def test_a_mount_with_no_block_device_gets_one_sync(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        syncs = syncs_in_writing(Path(folder, "out"), monkeypatch)
+    assert syncs == [(threading.current_thread().name, 200_000)]
+
+
+@pytest.mark.usefixtures("_on_a_disk")
 @pytest.mark.parametrize("count", [3, 20])
 def test_a_fault_that_only_the_background_sync_sees_fails_the_write(tmp_path, monkeypatch, count):
     calls = itertools.count()
