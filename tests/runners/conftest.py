@@ -1,6 +1,9 @@
 """Real engines. `make test-runners` installs them under build/engines."""
 
+import functools
+
 import pytest
+from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 
 from tests.runners.flink import running_cluster
 from tests.runners.spark import running_spark
@@ -14,6 +17,13 @@ def pytest_collection_modifyitems(items):
         chosen = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
         for name in {"flink", "spark"} & {chosen, *item.fixturenames}:
             item.add_marker(pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(autouse=True)
+def _workers_on_one_address(monkeypatch):
+    """For `localhost`, gRPC picks a port that is free on ::1, even if an engine has it on 127.0.0.1."""
+    start = functools.partial(BeamFnExternalWorkerPoolServicer.start, host="127.0.0.1")
+    monkeypatch.setattr(BeamFnExternalWorkerPoolServicer, "start", start)
 
 
 @pytest.fixture(scope="session")
