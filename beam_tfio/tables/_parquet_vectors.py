@@ -1,4 +1,4 @@
-"""Parquet whose bulk is vectors of floats, such as embeddings.
+"""Parquet with columns that hold vectors of floats, such as embeddings.
 
 pyarrow works out two levels for each value in a list, which takes several times as long as storing
 it. In vectors of one length the levels are known, and the values can be stored as they lie. So
@@ -16,7 +16,7 @@ from thrift.Thrift import TType
 
 from beam_tfio.columns._arrays import as_tensor, tensor_array
 from beam_tfio.storage._codecs import fast_zlib
-from beam_tfio.tables._thrift import Struct, Typed, parse, serialize
+from beam_tfio.tables._thrift import Struct, Typed, parse, serialize, varint
 
 Piece = bytes | memoryview
 
@@ -144,11 +144,7 @@ def _page(matrix: np.ndarray, definition_level: int) -> Iterator[Piece]:
 
 def _run(count: int, level: int) -> bytes:
     """A run of equal levels: twice the count as a varint, and then the level."""
-    header, rest = bytearray(), count << 1
-    while rest >= 0x80:
-        header.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    return bytes([*header, rest, level])
+    return varint(2 * count) + bytes([level])
 
 
 def _integers(*values: int) -> Struct:

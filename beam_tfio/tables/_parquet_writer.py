@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from beam_tfio._blocks import BLOCK_ROWS, Block
+from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS, Block
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import as_batch
 from beam_tfio.storage._codecs import AUTO, PLAIN, Compression
 from beam_tfio.storage._listing import Entry
-from beam_tfio.storage._reading import RetryingFile, in_blocks
+from beam_tfio.storage._reading import RetryingFile
 from beam_tfio.storage.shards._shard_file import Shard, ShardFile
 from beam_tfio.storage.shards._shard_names import ShardNames
 from beam_tfio.tables._parquet_vectors import Piece, VectorWriter, vectors_in
@@ -68,26 +68,39 @@ class _Sink(io.RawIOBase):
 
     def __init__(self) -> None:
         self._pieces: list[Piece] = []
+        self._tail = bytearray()
         self._position = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: "ReadableBuffer") -> int:
-        return self.keep(bytes(data))
+        """pyarrow's writes are many and small, so they are joined."""
+        size = memoryview(data).nbytes
+        self._tail += data
+        self._position += size
+        if len(self._tail) >= BLOCK_BYTES // 2:
+            self._end_tail()
+        return size
 
-    def keep(self, piece: Piece) -> int:
+    def keep(self, piece: Piece) -> None:
         """Like `write`, with no copy."""
+        self._end_tail()
         self._pieces.append(piece)
         self._position += len(piece)
-        return len(piece)
 
     def tell(self) -> int:
         return self._position
 
     def take(self) -> list[Piece]:
+        self._end_tail()
         pieces, self._pieces = self._pieces, []
         return pieces
+
+    def _end_tail(self) -> None:
+        if self._tail:
+            self._pieces.append(memoryview(self._tail))
+            self._tail = bytearray()
 
 
 class _ParquetShard:
@@ -166,9 +179,7 @@ class _ParquetShard:
             self._storing.result()
 
     def _store(self, pieces: list[Piece]) -> None:
-        # pyarrow's many small writes are joined. Vectors are not, as that would copy them.
-        has_vectors = isinstance(self._writer, VectorWriter)
-        for piece in pieces if has_vectors else in_blocks(map(bytes, pieces)):
+        for piece in pieces:
             self._file.write_bytes(piece)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from thrift.protocol.TCompactProtocol import TCompactProtocol
+from thrift.protocol.TCompactProtocol import TCompactProtocol, writeVarint
 from thrift.Thrift import TType
 from thrift.transport.TTransport import TMemoryBuffer
 
@@ -35,6 +35,12 @@ def parse(data: bytes) -> Struct:
 def serialize(struct: Struct) -> bytes:
     buffer = TMemoryBuffer()
     _write(TCompactProtocol(buffer), TType.STRUCT, struct)
+    return bytes(buffer.getvalue())
+
+
+def varint(number: int) -> bytes:
+    buffer = TMemoryBuffer()
+    writeVarint(buffer, number)
     return bytes(buffer.getvalue())
 
 
