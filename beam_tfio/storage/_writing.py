@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import sys
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -73,7 +71,8 @@ class NewFile:
 
     def _sync_behind(self) -> None:
         """Syncs a large file while it grows, so that little is left to wait for when it closes."""
-        if not self.location.is_local or not _is_on_a_linux_disk(self._stream.fileno()):
+        sync = self.location.store.early_sync(self._stream)
+        if sync is None:
             self._next_sync = math.inf
             return
         if is_shutting_down() or (self._syncing and not self._syncing.done()):
@@ -81,7 +80,7 @@ class NewFile:
         self._await_sync()
         self._next_sync = self.size + _SYNC_STEP_BYTES
         thread = ThreadPoolExecutor(1, "beam-tfio-sync")
-        self._syncing = thread.submit(_sync_and_free, self._stream.fileno())
+        self._syncing = thread.submit(sync)
         thread.shutdown(wait=False)
 
     def _await_sync(self) -> None:
@@ -107,19 +106,6 @@ class NewFile:
             if isinstance(error, Exception):
                 raise storage_error("write", self.location, error) from None
             raise
-
-
-def _is_on_a_linux_disk(descriptor: int) -> bool:
-    """A mounted bucket has no block device, and may upload the whole file again at each sync."""
-    return sys.platform == "linux" and os.major(os.fstat(descriptor).st_dev) != 0
-
-
-def _sync_and_free(descriptor: int) -> None:
-    os.fsync(descriptor)
-    if sys.platform == "linux":
-        # The next writes then reuse these pages, and do not crowd the input out of memory.
-        with contextlib.suppress(OSError):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def hidden_sibling(location: Location) -> Location:

@@ -58,8 +58,9 @@ def in_tasks(work, parts, output, threads):
 
 def free_pages(path):
     """Linux then stores the file's pages and reuses them, which is quicker than finding new ones."""
-    with open(path, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if sys.platform == "linux":
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_parquet(record_batches, path, **options):

@@ -13,6 +13,7 @@ import pytest
 import beam_tfio as tfio
 from beam_tfio.storage import _writing
 from beam_tfio.storage._location import Location
+from beam_tfio.storage.stores import _file_stores
 
 CHUNKS = [bytes([index]) * 10_000 for index in range(20)]
 
@@ -24,7 +25,7 @@ def _small_steps(monkeypatch):
 
 @pytest.fixture
 def _on_a_disk(monkeypatch):
-    monkeypatch.setattr(_writing, "_is_on_a_linux_disk", lambda _: True)
+    monkeypatch.setattr(_file_stores, "_is_on_a_linux_disk", lambda _: True)
 
 
 def syncs_in_writing(path, monkeypatch):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import sys
+from collections.abc import Callable
 from typing import IO, TYPE_CHECKING
 
 from beam_tfio.storage.stores._store import Store
@@ -27,6 +30,12 @@ class LocalDisk(Store):
         # Without this a power cut can leave an empty file under the name that it moves to.
         stream.flush()
         os.fsync(stream.fileno())
+
+    def early_sync(self, stream: IO[bytes]) -> Callable[[], None] | None:
+        descriptor = stream.fileno()
+        if not _is_on_a_linux_disk(descriptor):
+            return None
+        return functools.partial(_sync_and_free, descriptor)
 
     def sync_directory(self, path: str) -> None:
         with contextlib.suppress(OSError):  # Windows and some mounts cannot.
@@ -68,6 +77,19 @@ class LocalDisk(Store):
 
     def remove_directory(self, client: AbstractFileSystem, path: str) -> None:
         os.rmdir(path)
+
+
+def _is_on_a_linux_disk(descriptor: int) -> bool:
+    """A mounted bucket has no block device, and may upload the whole file again at each sync."""
+    return sys.platform == "linux" and os.major(os.fstat(descriptor).st_dev) != 0
+
+
+def _sync_and_free(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "linux":
+        # The next writes then reuse these pages, and do not crowd the input out of memory.
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class _FileServer(Store):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
 from beam_tfio._threads import CONCURRENT_REQUESTS
@@ -76,6 +76,10 @@ class Store:
 
     def make_durable(self, stream: IO[bytes]) -> None:
         """Called before a new file is closed."""
+
+    def early_sync(self, stream: IO[bytes]) -> Callable[[], None] | None:
+        """A call that makes a growing file durable so far, from another thread, if that pays."""
+        return None
 
     def sync_directory(self, path: str) -> None:
         """Makes the changes to a directory so far outlast a power cut."""
