@@ -5,8 +5,6 @@ import json
 import sys
 from unittest import mock
 
-import pyarrow as pa
-
 if __name__ == "__main__":
     import atheris
 
@@ -117,7 +115,7 @@ def check_manifest(data):
 
 def _decoded(decode, records):
     try:
-        columns = decode(Payloads.of(pa.array(records, pa.large_binary())))
+        columns = decode(Payloads.of(records))
     except BadRowsError as error:
         return error.reasons
     for column in columns.values():

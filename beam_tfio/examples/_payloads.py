@@ -26,11 +26,11 @@ class Payloads:
         """The last scan, kept for whoever next asks for some of the features."""
 
     @classmethod
-    def of(cls, records: "RecordBlock | pa.Array") -> Self:
-        """The payloads of a block, or of a large_binary array. Nothing is copied."""
+    def of(cls, records: RecordBlock | list[bytes]) -> Self:
+        """A block's payloads are not copied."""
         if isinstance(records, RecordBlock):
             return cls(np.frombuffer(records.data, np.uint8), records.starts, records.ends)
-        data, bounds = binary_parts(records)
+        data, bounds = binary_parts(pa.array(records, pa.large_binary()))
         return cls(data, bounds[:-1], bounds[1:])
 
     @classmethod
@@ -55,6 +55,10 @@ class Payloads:
 
     def __iter__(self) -> Iterator[bytes]:
         return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Indices) -> list[bytes]:
+        places = map(slice, self.starts[indices].tolist(), self.ends[indices].tolist())
+        return list(map(bytes, map(self.data.data.__getitem__, places)))
 
     @property
     def nbytes(self) -> int:

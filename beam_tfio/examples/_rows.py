@@ -17,7 +17,7 @@ from beam_tfio.examples._decode import decode_examples, without_single_lists
 from beam_tfio.examples._encode import encode_examples
 from beam_tfio.examples._features import decoded_values, from_features, to_features
 from beam_tfio.examples._payloads import Payloads
-from beam_tfio.records._block import RecordBlock
+from beam_tfio.records._block import RecordBlock, SourceBlock
 from beam_tfio.records._writer import as_records, is_record
 
 
@@ -59,19 +59,20 @@ def key_features(records: RecordBlock, names: Collection[str]) -> dict[str, pa.A
     """
     coded = coded_fields(unpack_schema(records.schema)) if records.schema else {}
     times = [name for name, field in coded.items() if not is_exact(field)]
-    features = _features_in(records, names, times)
+    features = _features_in(Payloads.of(records), records.schema, names, times)
     return {name: without_single_lists(feature) for name, feature in features.items()}
 
 
 def _features_in(
-    records: RecordBlock,
+    payloads: Payloads,
+    stored: bytes | None,
     names: Collection[str] | None = None,
     as_integers: Collection[str] = (),
     as_values: Collection[str] = (),
 ) -> dict[str, pa.Array]:
-    """Each feature as lists of its values. The records' schema says which are times or floats."""
-    coded = coded_fields(unpack_schema(records.schema)) if records.schema else {}
-    features = decode_examples(Payloads.of(records), names, set(as_values) - coded.keys())
+    """Each feature as lists of its values. The stored schema says which are times or floats."""
+    coded = coded_fields(unpack_schema(stored)) if stored else {}
+    features = decode_examples(payloads, names, set(as_values) - coded.keys())
     for name, field in coded.items():
         if name in features and name not in as_integers:
             features[name] = decoded_values(features[name], field)
@@ -82,13 +83,25 @@ def records_to_rows(
     records: RecordBlock, schema: pa.Schema | None, columns: Collection[str] | None = None
 ) -> RowBatch:
     """With no schema, every feature is a list. With `columns`, other features are passed over."""
-    sources = sources_of(records)
+    return payloads_to_rows(
+        Payloads.of(records), records.schema, schema, columns, sources_of(records)
+    )
+
+
+def payloads_to_rows(
+    payloads: Payloads,
+    stored: bytes | None,
+    schema: pa.Schema | None,
+    columns: Collection[str] | None = None,
+    sources: SourceBlock | None = None,
+) -> RowBatch:
+    """The same for records out of their block, whose own schema was `stored`."""
     if schema is None:
-        return RowBatch.of(_features_in(records, columns), len(records), sources)
+        return RowBatch.of(_features_in(payloads, stored, columns), len(payloads), sources)
     names, integers, scalars = _feature_names(schema)
-    features = _features_in(records, None if columns is None else names, integers, scalars)
-    restored = from_features(features, _as_stored(schema, records.schema), len(records))
-    return RowBatch.of(restored, len(records), sources, schema)
+    features = _features_in(payloads, stored, None if columns is None else names, integers, scalars)
+    restored = from_features(features, _as_stored(schema, stored), len(payloads))
+    return RowBatch.of(restored, len(payloads), sources, schema)
 
 
 @for_each_schema

@@ -149,7 +149,7 @@ def scan_examples(payloads: Payloads) -> Scan:
             reasons[row] = str(error)
     if reasons:
         raise BadRowsError.of(reasons)
-    scan = Scan(Payloads.of(pa.array(rewritten, pa.large_binary())))
+    scan = Scan(Payloads.of(rewritten))
     assert not scan.unusual, "protobuf wrote an encoding that the kernels do not take"
     return scan
 

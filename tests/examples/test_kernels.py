@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import beam_tfio as tfio
@@ -96,9 +95,10 @@ def test_a_span_outside_the_buffer_raises_and_does_not_crash(start, end):
         compiled(_decode_kernels.scan)(data, *spans, findings, slots, *room, used)
 
 
-def test_payloads_of_slices_of_blocks_and_arrays_are_joined_in_order():
+def test_payloads_of_slices_of_blocks_and_lists_are_joined_in_order():
     records = [b"", b"a", b"bc" * 200, b"", b"def", b"g"]
-    block, array = frame(records), pa.array(records, pa.large_binary())
-    parts = [block.slice(1, 4), array[3:4], array[2:], block.slice(0, 1), block]
+    block = frame(records)
+    parts = [block.slice(1, 4), records[3:4], records[2:], block.slice(0, 1), block]
     joined = Payloads.joined([Payloads.of(part) for part in parts])
     assert list(joined) == records[1:4] + records[3:4] + records[2:] + records[:1] + records
+    assert joined.take(np.array([5, 0, 2, 0])) == [b"", b"a", b"", b"a"]

@@ -15,6 +15,7 @@ from beam_tfio.examples import _scan
 from beam_tfio.examples._decode import decode_examples, decode_with_kernels, decode_with_protobuf
 from beam_tfio.examples._encode import encode_examples
 from beam_tfio.examples._payloads import Payloads
+from beam_tfio.records._framing import frame
 from tests.fuzz import check_examples, made_up_examples
 from tests.support.oracles import example, fill_feature, flipped, sequence_example
 
@@ -65,7 +66,7 @@ def _compiling(request):
 
 
 def binary(payloads):
-    return Payloads.of(pa.array(payloads, pa.large_binary()))
+    return Payloads.of(list(payloads))
 
 
 def as_python(columns):
@@ -146,7 +147,7 @@ def test_columns_of_every_density_keep_their_rows(length):
 @given(tables(sequences=True), st.integers(0, 2))
 def test_a_slice_decodes_as_protobuf_does_and_lone_values_lose_only_their_lists(table, skipped):
     records = [b"\x0a\x00"] * skipped + [m.SerializeToString() for m in messages_of(*table)]
-    payloads = Payloads.of(pa.array(records, pa.large_binary())[skipped:])
+    payloads = Payloads.of(frame(records).slice(skipped, len(records)))
     expected = decode_with_protobuf(payloads)
     assert decode_with_kernels(payloads) == expected
     for name, column in decode_with_kernels(payloads, as_values=expected.keys()).items():

@@ -1,6 +1,6 @@
 """The kinds of instance that a model can be given, a batch of one kind at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ from beam_tfio._blocks import Block, Indices
 from beam_tfio._threads import lazy
 from beam_tfio.columns._arrays import payloads_of
 from beam_tfio.columns._batch import RowBatch
-from beam_tfio.columns._joining import concat, concat_batches
+from beam_tfio.columns._joining import concat_batches
 from beam_tfio.columns._known_types import coded_fields
 from beam_tfio.columns._schema_files import unpack_schema
 from beam_tfio.columns.conversion._from_python import as_mapping, with_plain_nulls
@@ -32,42 +32,46 @@ class Records:
     Several blocks are joined only if they must be decoded. A model that parses them needs no copy.
     """
 
-    def __init__(
-        self, parts: "list[RecordBlock] | list[pa.Array]", coded: Mapping[str, pa.Field]
-    ) -> None:
+    def __init__(self, parts: Sequence[RecordBlock | list[bytes]], schema: bytes | None) -> None:
         self._parts = parts
         self._length = sum(map(len, parts))
-        self.coded = coded
-        """The features whose integers stand for times or floats."""
+        self.schema = schema
+        """As a `RecordBlock` has it."""
 
     def __len__(self) -> int:
         return self._length
 
     @lazy
-    def joined(self) -> "RecordBlock | pa.Array":
-        return concat(self._parts)
+    def coded(self) -> dict[str, pa.Field]:
+        """The features whose integers stand for times or floats."""
+        return coded_fields(unpack_schema(self.schema)) if self.schema else {}
 
     @lazy
     def spans(self) -> Payloads:
-        return Payloads.joined([Payloads.of(part) for part in self._parts])
+        return Payloads.joined(self._spans_by_part)
 
     def take(self, indices: Indices) -> "Records":
-        return Records([self.joined.take(indices)], self.coded)
+        return Records([self.spans.take(indices)], self.schema)
 
     def field_names(self) -> list[str]:
-        return sorted(dict(features_of(parse_or_raise(self.spans[0]))))
+        return sorted(dict(features_of(parse_or_raise(self._spans_by_part[0][0]))))
 
     def payloads(self) -> list[bytes]:
         payloads = []
         for part in self._parts:
-            # Arrow makes the bytes objects in half the time that slicing takes.
-            array = payloads_of(part) if isinstance(part, RecordBlock) else part
-            payloads += array.to_numpy(zero_copy_only=False).tolist()
+            if isinstance(part, list):
+                payloads += part
+            else:  # Arrow makes the bytes objects in half the time that slicing takes.
+                payloads += payloads_of(part).to_numpy(zero_copy_only=False).tolist()
         return payloads
 
     def with_more_than_features(self) -> Iterator[bytes]:
-        for spans in map(Payloads.of, self._parts):
-            yield from map(spans.__getitem__, spans.more_than_features().tolist())
+        for spans in self._spans_by_part:
+            yield from spans.take(spans.more_than_features())
+
+    @lazy
+    def _spans_by_part(self) -> list[Payloads]:
+        return list(map(Payloads.of, self._parts))
 
 
 class Rows:
@@ -138,7 +142,7 @@ class Mixed(Values):
         kind = kinds[type(self.values[0])]
         if kind is Records:
             payloads = self.values if set(samples) == {bytes} else map(as_payload, self.values)
-            return Records([pa.array(list(payloads), pa.large_binary())], {})
+            return Records([list(payloads)], None)
         if kind is Rows:
             return Rows([as_mapping(value) or {} for value in self.values])
         return Values(self.values)
@@ -151,8 +155,7 @@ def instances_of(blocks: list[Block]) -> Instances:
     """The instances in blocks of one layout."""
     records = [block for block in blocks if isinstance(block, RecordBlock)]
     if len(records) == len(blocks):
-        coded = coded_fields(unpack_schema(schema)) if (schema := records[0].schema) else {}
-        return Records(records, coded)
+        return Records(records, records[0].schema)
     columns = [block for block in blocks if isinstance(block, RowBatch)]
     if len(columns) == len(blocks):
         return Rows(concat_batches(columns))

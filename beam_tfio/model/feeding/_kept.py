@@ -14,10 +14,9 @@ from beam_tfio.columns.conversion._from_python import unchanged
 from beam_tfio.examples._decode import decode_examples, without_single_lists
 from beam_tfio.examples._features import decoded_values, kind_for
 from beam_tfio.examples._messages import VALUE_TYPES
-from beam_tfio.examples._rows import records_to_rows
+from beam_tfio.examples._rows import payloads_to_rows
 from beam_tfio.model._options import listed
 from beam_tfio.model.feeding._instances import Instances, Mixed, Records, Rows
-from beam_tfio.records._block import RecordBlock
 
 _EVERYTHING = "*"
 _ALWAYS_A_LIST = "[]"
@@ -76,9 +75,9 @@ class Keep:
         return list(dict.fromkeys([*present, *self.names]))
 
     def _of_records(self, records: Records) -> dict[str, pa.Array]:
-        block = records.joined if self.is_everything else None
-        if isinstance(block, RecordBlock) and block.schema:
-            return self.columns(Rows(records_to_rows(block, unpack_schema(block.schema))))
+        if self.is_everything and (stored := records.schema):
+            rows = payloads_to_rows(records.spans, stored, unpack_schema(stored))
+            return self.columns(Rows(rows))
         features = decode_examples(records.spans, None if self.is_everything else self.names)
         kept = {}
         for name in self._among(features if self.is_everything else ()):
