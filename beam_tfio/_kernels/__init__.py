@@ -1,27 +1,32 @@
 """Loops over bytes, written in plain Python and compiled by numba once there is enough work.
 
 The first compile in an installation takes several seconds. So a process does its first work
-without the kernels, and a small job never waits.
+without the kernels, and a small job never waits. Kernels that are already compiled start sooner.
 """
 
 import math
+from collections.abc import Callable
 
-_PLAIN_SECONDS = 0.3
+from beam_tfio._kernels._machine_code import is_stored
+
+_SECONDS_BEFORE_COMPILING, _SECONDS_BEFORE_LOADING = 0.3, 0.05
 
 _plain_seconds = 0.0
 _blocks_expected = 1
 
 
-def is_worth_compiling(plain_seconds: float) -> bool:
-    """Whether the estimates of uncompiled work so far outweigh compiling. A yes is final."""
-    return is_compiling_due(plain_seconds * _blocks_expected)
+def is_worth_compiling(plain_seconds: float, *kernels: Callable[..., None]) -> bool:
+    """Whether the estimates of uncompiled work so far outweigh getting these. A yes is final."""
+    return is_compiling_due(plain_seconds * _blocks_expected) or (
+        _plain_seconds >= _SECONDS_BEFORE_LOADING and all(map(is_stored, kernels))
+    )
 
 
 def is_compiling_due(plain_seconds: float) -> bool:
     """The same with no guess at the blocks to come, for work that is quick even uncompiled."""
     global _plain_seconds
     _plain_seconds += plain_seconds
-    return _plain_seconds >= _PLAIN_SECONDS
+    return _plain_seconds >= _SECONDS_BEFORE_COMPILING
 
 
 def expect_blocks(count: int) -> None:

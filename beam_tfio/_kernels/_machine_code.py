@@ -6,6 +6,7 @@ numba has a cache too, but importing numba and loading from that takes 0.7 s. Th
 import contextlib
 import ctypes
 import functools
+import glob
 import hashlib
 import inspect
 import os
@@ -50,6 +51,14 @@ def compiled(kernel: Callable[P, None]) -> Callable[P, None]:
     return call  # type: ignore[return-value]
 
 
+@functools.cache
+def is_stored(kernel: Callable[..., None]) -> bool:
+    """Whether an earlier process has left the kernel's machine code."""
+    with _lock:
+        pattern = f"{_stem(kernel)}-*.kernel"
+    return any(glob.glob(pattern, root_dir=folder) for folder in _folders(kernel))
+
+
 def _array_words(array: np.ndarray) -> list[int]:
     """numba's fields: two owners, the count, the item size, the address, the shape, the stride."""
     assert array.ndim == 1
@@ -64,13 +73,7 @@ def _count_words(types: ArgumentTypes) -> int:
 @functools.cache
 def _loaded(kernel: Callable[..., None], types: ArgumentTypes) -> Callable[..., int]:
     llvm = _llvm()
-    source = sys.modules[kernel.__module__]
-    recipe = list(map(inspect.getsource, (source, _primitives, _compiler, sys.modules[__name__])))
-    recipe += [repr(types), repr(llvm.llvm_version_info), llvm.get_process_triple(), *_processor()]
-    name = f"{kernel.__name__}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}.kernel"
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folders = Path(inspect.getfile(source)).with_name("__pycache__"), Path(home, "beam_tfio")
-    paths = [folder / name for folder in folders]
+    paths = [folder / f"{_stem(kernel)}-{_digest(types)}.kernel" for folder in _folders(kernel)]
     code = next(filter(None, map(_read, paths)), None)
     if code is None:
         code = _object_code(kernel, types)
@@ -82,6 +85,23 @@ def _loaded(kernel: Callable[..., None], types: ArgumentTypes) -> Callable[..., 
     function = prototype(engine.get_function_address(_ENTRY))
     vars(function)["engine"] = engine  # It owns the code.
     return function
+
+
+def _folders(kernel: Callable[..., None]) -> tuple[Path, Path]:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(inspect.getfile(kernel)).with_name("__pycache__"), Path(home, "beam_tfio")
+
+
+@functools.cache
+def _stem(kernel: Callable[..., None]) -> str:
+    """A name that changes with the kernel's source, the compiler and the processor."""
+    modules = sys.modules[kernel.__module__], _primitives, _compiler, sys.modules[__name__]
+    machine = _llvm().llvm_version_info, _llvm().get_process_triple(), _processor()
+    return f"{kernel.__name__}-{_digest((list(map(inspect.getsource, modules)), machine))}"
+
+
+def _digest(recipe: object) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
 
 
 def _object_code(kernel: Callable[..., None], types: ArgumentTypes) -> bytes:

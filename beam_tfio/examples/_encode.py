@@ -54,7 +54,7 @@ def encode_examples(features: Mapping[str, pa.Array], length: int) -> RecordBloc
         for columns in parts.values()
         for column in columns
     )
-    is_compiled = is_worth_compiling(plain_seconds)
+    is_compiled = is_worth_compiling(plain_seconds, add_entries, add_headers)
     entries = compiled(add_entries) if is_compiled else add_entries
     headers = compiled(add_headers) if is_compiled else add_headers
 

@@ -124,14 +124,15 @@ class Scan:
 
 def is_worth_scanning(payloads: Payloads) -> bool:
     """Whether protobuf would take longer than loading the kernels."""
-    if is_worth_compiling(payloads.nbytes * _PLAIN_SECONDS_PER_BYTE):
+    both = kernels.scan, kernels.fill
+    if is_worth_compiling(payloads.nbytes * _PLAIN_SECONDS_PER_BYTE, *both):
         return True
     first = parse(payloads[0]) if len(payloads) else None
     cells = 1
     if first is not None:
         sequences = first.feature_lists.feature_list.values()
         cells += len(first.context.feature) + sum(len(steps.feature) for steps in sequences)
-    return is_worth_compiling(len(payloads) * cells * _PLAIN_SECONDS_PER_CELL)
+    return is_worth_compiling(len(payloads) * cells * _PLAIN_SECONDS_PER_CELL, *both)
 
 
 def scan_examples(payloads: Payloads) -> Scan:

@@ -32,7 +32,7 @@ def loads_kernels(*arguments):
 
 def test_only_a_large_job_waits_for_the_compiler(tmp_path):
     record = example(**{f"f{i}": i for i in range(30)})
-    small, large = write(tmp_path / "small", [record] * 200), tmp_path / "large"
+    small, large = write(tmp_path / "small", [record] * 20), tmp_path / "large"
     assert not loads_kernels(
         "convert", "--input", small, "--output", f"{small}-1", "--format", "csv"
     )
@@ -44,9 +44,11 @@ def test_only_a_large_job_waits_for_the_compiler(tmp_path):
 
 ENCODE = """
 import sys, pyarrow as pa, beam_tfio
+from beam_tfio._kernels._machine_code import _loaded
 from beam_tfio.examples._encode import encode_examples
-records = list(encode_examples({"a": pa.array(range(10**5))}, 10**5))
-print(beam_tfio.__file__, records[7].hex(), "numba" in sys.modules)
+rows = int(sys.argv[1])
+records = list(encode_examples({"a": pa.array(range(rows))}, rows))
+print(beam_tfio.__file__, records[7].hex(), _loaded.cache_info().currsize > 0, "numba" in sys.modules)
 """
 
 
@@ -59,12 +61,31 @@ def read_only_package(tmp_path):
     return package
 
 
-def compiles_to_encode(package, cache):
+def encoding(package, cache, rows):
+    """Whether a new process runs a kernel to encode so many rows, and whether it compiles one."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
-    command = [sys.executable, "-c", ENCODE]
+    command = [sys.executable, "-c", ENCODE, str(rows)]
     shown = subprocess.check_output(command, cwd=package.parent, env=environment, text=True).split()
     assert shown[:2] == [str(package / "__init__.py"), example(a=7).hex()]
-    return shown[2] == "True"
+    return shown[2] == "True", shown[3] == "True"
+
+
+def compiles_to_encode(package, cache):
+    runs_kernels, compiles = encoding(package, cache, 10**5)
+    assert runs_kernels
+    return compiles
+
+
+@pytest.mark.slow
+def test_a_job_too_short_to_compile_kernels_uses_those_that_are_stored(read_only_package, tmp_path):
+    cache = tmp_path / "cache"
+    assert encoding(read_only_package, cache, 10**4) == (False, False)
+    assert compiles_to_encode(read_only_package, cache)
+    assert encoding(read_only_package, cache, 10**4) == (True, False)
+    assert encoding(read_only_package, cache, 100) == (False, False)
+    with open(read_only_package / "examples" / "_encode_kernels.py", "a") as source:
+        source.write("# A later release.\n")
+    assert encoding(read_only_package, cache, 10**4) == (False, False)
 
 
 @pytest.mark.slow
