@@ -3,6 +3,7 @@
 import functools
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from benchmarks.harness import OURS, SCRIPTS, TFX_PYTHON, Workload, timed_script
 # The best of those tried, for the peers.
 BATCH = {"wide": 1024, "embeddings": 2048}
 CHECKED_ROWS = 300
+COPIES = 5
 
 
 def _run(script, work, arguments, directory):
@@ -50,7 +52,21 @@ def _output_files(directory):
 
 def values_in_parquet(directory, _):
     """Each column's values in the order of the ids, whatever lists they lie in."""
-    table = pq.read_table(_output_files(directory)).flatten()
+    return _values_by_id(pq.read_table(_output_files(directory)))
+
+
+def sampled_values_in_parquet(directory, _):
+    """The same for one id in a hundred, as all would not fit in memory. It counts the others."""
+    sample, count = [], 0
+    for path in _output_files(directory):
+        for rows in pq.ParquetFile(path).iter_batches(8192):
+            sample.append(rows.filter(rows["id"].to_numpy() % 100 == 0))
+            count += len(rows)
+    return _values_by_id(pa.Table.from_batches(sample)) | {"count": count}
+
+
+def _values_by_id(table):
+    table = table.flatten()
     order = pc.sort_indices(_leaves(table["id"]))
     return {
         name.rpartition(".")[2]: _leaves(table[name].take(order)) for name in table.column_names
@@ -65,7 +81,8 @@ def _leaves(column):
 
 
 def _are_close(ours, theirs):
-    return ours["id"] == theirs["id"] and np.allclose(ours["scores"], theirs["scores"], 0, 1e-5)
+    are_same_rows = all(ours[name] == theirs[name] for name in ours if name != "scores")
+    return are_same_rows and np.allclose(ours["scores"], theirs["scores"], 0, 1e-5)
 
 
 def examples_in_shards(directory, _):
@@ -133,12 +150,27 @@ def predict(shape, setting):
     return Workload(title, contenders, values_in_parquet, _are_close, _size)
 
 
+def long_predict(shape, setting):
+    """`predict` on copies of its files, so that both sides' start-up counts for less."""
+    files = sorted(Path(shapes.shards(setting, shape)).iterdir())
+
+    def make(directory):
+        directory.mkdir()
+        for index, file in enumerate(files * COPIES):
+            (directory / f"part-{index}.gz").hardlink_to(file)
+
+    source, model = setting.made(f"shape-{shape}-long", make), shapes.model(setting, shape)
+    contenders = _contenders("predict", shape, "tf.data and pyarrow", source=source, model=model)
+    title = _title(setting, shape, f"{COPIES} times over, scored into Parquet")
+    return Workload(title, contenders, sampled_values_in_parquet, _are_close, _size)
+
+
 WORKLOADS = {
     f"{work.__name__.replace('_', '-')}-{shape}": functools.partial(work, shape)
-    for work in (to_parquet, from_parquet, decode, predict)
-    for shape in (
-        ("taxi", "embeddings", "wide")
-        if work is predict
-        else ("clicks", "wide", "sequences", "taxi")
+    for works, names in (
+        ((to_parquet, from_parquet, decode), ("clicks", "wide", "sequences", "taxi")),
+        ((predict, long_predict), ("taxi", "embeddings", "wide")),
     )
+    for work in works
+    for shape in names
 }
