@@ -20,6 +20,7 @@ from beam_tfio.tables._thrift import Struct, Typed, parse, serialize, varint
 
 Piece = bytes | memoryview
 
+# Our levels take 4 bytes in each row, which would make a file of shorter vectors clearly larger.
 _LEAST_LENGTH = 32
 _PAGE_BYTES = 1 << 20
 _MAGIC = b"PAR1"

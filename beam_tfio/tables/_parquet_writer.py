@@ -29,7 +29,7 @@ _SAMPLE_VALUES, _WIDE_SAMPLE_ROWS = 4096, 1024
 _MOST_DISTINCT = 0.9
 # With pyarrow's 1,024, the cost of each step is a third of the time for long lists.
 _VALUES_ENCODED_AT_ONCE = 16_384
-# Beyond this, rewriting each row group's description costs more than `VectorWriter` saves.
+# With about so many columns, rewriting their descriptions costs what the shortest vectors save.
 _MOST_BESIDE_VECTORS = 100
 _PAGE_CODECS = {AUTO: "snappy", PLAIN: "none", "gzip": "gzip", "zstd": "zstd"}
 
