@@ -17,16 +17,16 @@ _blocks_expected = 1
 
 def is_worth_compiling(plain_seconds: float, *kernels: Callable[..., None]) -> bool:
     """Whether the estimates of uncompiled work so far outweigh getting these. A yes is final."""
-    return is_compiling_due(plain_seconds * _blocks_expected) or (
-        _plain_seconds >= _SECONDS_BEFORE_LOADING and all(map(is_stored, kernels))
-    )
+    return is_compiling_due(plain_seconds * _blocks_expected, *kernels)
 
 
-def is_compiling_due(plain_seconds: float) -> bool:
+def is_compiling_due(plain_seconds: float, *kernels: Callable[..., None]) -> bool:
     """The same with no guess at the blocks to come, for work that is quick even uncompiled."""
     global _plain_seconds
     _plain_seconds += plain_seconds
-    return _plain_seconds >= _SECONDS_BEFORE_COMPILING
+    return _plain_seconds >= _SECONDS_BEFORE_COMPILING or (
+        _plain_seconds >= _SECONDS_BEFORE_LOADING and all(map(is_stored, kernels))
+    )
 
 
 def expect_blocks(count: int) -> None:

@@ -21,7 +21,7 @@ def walk(data: bytes, position: int) -> Indices:
     first = _LENGTH.unpack_from(data, position)[0] if size >= FRAMING_BYTES else size
     count = size // (first + FRAMING_BYTES)
     are_many = first <= _MOST_RECORD_BYTES and count >= _LEAST_RECORDS
-    if are_many and is_compiling_due(count * _PLAIN_SECONDS_PER_RECORD):
+    if are_many and is_compiling_due(count * _PLAIN_SECONDS_PER_RECORD, _follow_lengths):
         return walk_with_kernel(data, position)
     return walk_in_python(data, position)
 

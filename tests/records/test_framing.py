@@ -141,7 +141,7 @@ MANY = numbered(3000)
 
 @pytest.fixture(params=[False, True], ids=["in Python", "compiled"])
 def _each_walk(request, monkeypatch):
-    monkeypatch.setattr("beam_tfio.records._walk.is_compiling_due", lambda _: request.param)
+    monkeypatch.setattr("beam_tfio.records._walk.is_compiling_due", lambda *_: request.param)
 
 
 @pytest.mark.usefixtures("_each_walk")
