@@ -38,14 +38,8 @@ class Payloads:
         """The parts, none of them empty, in one buffer. The copying releases the GIL."""
         if len(parts) == 1:
             return parts[0]
-        pieces = [part.data[part.starts[0] : part.ends[-1]] for part in parts]
-        bounds = bounds_of(np.array([len(piece) for piece in pieces]))
-        shifts = np.repeat(bounds[:-1] - [part.starts[0] for part in parts], list(map(len, parts)))
-        return cls(
-            np.concatenate(pieces, out=scratch(int(bounds[-1]), np.uint8)),
-            np.concatenate([part.starts for part in parts]) + shifts,
-            np.concatenate([part.ends for part in parts]) + shifts,
-        )
+        pieces, starts, ends = end_to_end(parts)
+        return cls(np.concatenate(pieces, out=scratch(int(ends[-1]), np.uint8)), starts, ends)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -76,3 +70,12 @@ class Payloads:
                 break
         is_usual = (self.data.take(self.starts, mode="clip") == FIELD_1) & (ends == self.ends)
         return np.flatnonzero(~is_usual & (self.starts < self.ends))
+
+
+def end_to_end(parts: Sequence[Payloads]) -> tuple[list[Bytes], Indices, Indices]:
+    """Each part's bytes, and where all records start and end once those are joined."""
+    pieces = [part.data[part.starts[0] : part.ends[-1]] for part in parts]
+    bounds = bounds_of(np.array([len(piece) for piece in pieces]))
+    shifts = np.repeat(bounds[:-1] - [part.starts[0] for part in parts], list(map(len, parts)))
+    starts = np.concatenate([part.starts for part in parts]) + shifts
+    return pieces, starts, np.concatenate([part.ends for part in parts]) + shifts

@@ -17,8 +17,10 @@ from beam_tfio.model._scoring import Scoring
 from beam_tfio.model.feeding._batch_size import BatchSize
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import tensor_column
+from beam_tfio.model.feeding._feeds import Components
 from beam_tfio.model.feeding._instances import Instances
 from beam_tfio.model.feeding._tensors import Regroup, lengths_of
+from beam_tfio.model.loading._packed_strings import PackedStrings
 
 # With a quick model and small rows, the fixed cost of each batch is much of the job. Logs are
 # an exception: they hold the inputs too, and take longer to encode once they outgrow the cache.
@@ -107,9 +109,10 @@ class ModelStep:
         self._observe(count, answer)
         columns = self.plan.outputs.columns(answer.columns)
         if self._scoring.prediction_logs:
-            fed = {name: parts[0][:count] for name, parts in answer.call.inputs.items()}
-            fed |= {name: np.stack([v] * count) for name, v in self.plan.whole_constants.items()}
-            columns |= {INPUT_PREFIX + name: tensor_column(values) for name, values in fed.items()}
+            fed = {name: _input_column(parts)[:count] for name, parts in answer.call.inputs.items()}
+            constants = self.plan.whole_constants
+            fed |= {name: tensor_column(np.stack([v] * count)) for name, v in constants.items()}
+            columns |= {INPUT_PREFIX + name: column for name, column in fed.items()}
         return columns
 
     def _order(self, instances: Instances) -> Indices:
@@ -142,3 +145,7 @@ class ModelStep:
             limits.append((_DECODED_GROWTH * self._scoring.max_batch_bytes, fed))
         for most, nbytes in limits:
             self._size.hold_below(max(1, most * count // max(nbytes, 1)))
+
+
+def _input_column(parts: Components) -> pa.Array:
+    return parts.column() if isinstance(parts, PackedStrings) else tensor_column(parts[0])

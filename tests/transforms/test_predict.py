@@ -264,7 +264,7 @@ def test_running_out_of_memory_halves_the_batch_and_blames_no_row(doubler, monke
     sizes, real_run = [], SessionRunner.run
 
     def limited(self, signature, feeds, outputs):
-        sizes.append(len(feeds["examples"][0]))
+        sizes.append(len(feeds["examples"].starts))
         if sizes[-1] > most:
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
         return real_run(self, signature, feeds, outputs)

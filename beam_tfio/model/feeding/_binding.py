@@ -137,11 +137,8 @@ def _bind_rows(plan: Plan, rows: Rows) -> dict[str, Feed]:
         )
         if feed is None and spec.parsing:
             encoded = _as_examples(plan, rows, spec.parsing)
-            feeds[spec.name] = Feed(
-                encoded,
-                _described(plan, spec.parsing, "the row, encoded as an Example"),
-                is_records=True,
-            )
+            source = _described(plan, spec.parsing, "the row, encoded as an Example")
+            feeds[spec.name] = _records_feed(plan, spec, encoded, source)
         elif not _is_left_to_its_default(plan, spec, feed):
             if feed is None:
                 raise _missing("field", plan.fields_for(spec.name)[0], spec, rows)
@@ -166,7 +163,7 @@ def _changed_features(plan: Plan, parsing: ExampleParsing) -> set[str]:
     return names & parsing.features.keys()
 
 
-def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> list[bytes]:
+def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> Records:
     def column_for(name: str, dtype: str) -> "Cells | None":
         spec = TensorSpec(name, dtype, None, optional=parsing.features is not None)
         feed = _feed_for(plan, spec, rows, lambda n, may_lack: rows.column(n, lenient=may_lack))
@@ -185,7 +182,7 @@ def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> list[bytes]
         }
         columns = {n: from_python(c, n) if isinstance(c, list) else c for n, c in fields.items()}
         batch = RowBatch.of(columns, len(rows)).typed()
-        return list(encode_examples(to_features(batch, Counter()), len(rows)))
+        return Records([encode_examples(to_features(batch, Counter()), len(rows))], None)
     features = {}
     for name, parsed in parsing.features.items():
         field = plan.fields.get(name, name)
@@ -198,7 +195,7 @@ def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> list[bytes]
             f"it has none of the features that the model parses ({', '.join(sorted(parsing.features))}). "
             "Map their names to your fields with inputs (--inputs)"
         )
-    return list(encode_examples(features, len(rows)))
+    return Records([encode_examples(features, len(rows))], None)
 
 
 def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
@@ -207,14 +204,11 @@ def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
         if not _takes_records(plan, spec, records):
             by_name.append(spec)
         elif spec.parsing and (change := _change_needed(plan, spec.parsing, records)):
-            payloads = _as_examples(plan, _all_features(plan, spec.parsing, records), spec.parsing)
-            feeds[spec.name] = Feed(
-                payloads,
-                _described(plan, spec.parsing, f"the record, with its {change}"),
-                is_records=True,
-            )
+            encoded = _as_examples(plan, _all_features(plan, spec.parsing, records), spec.parsing)
+            source = _described(plan, spec.parsing, f"the record, with its {change}")
+            feeds[spec.name] = _records_feed(plan, spec, encoded, source)
         else:
-            feeds[spec.name] = Feed(records.payloads(), "the record, as it is", is_records=True)
+            feeds[spec.name] = _records_feed(plan, spec, records, "the record, as it is")
 
     names = {field for spec in by_name for field in plan.fields_for(spec.name)}
     names |= {FILE_CONTENT for spec in by_name if _takes_files(plan, spec)}
@@ -242,6 +236,14 @@ def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
     if not feeds:
         raise _missing_feature(plan, plan.inputs[0], plan.inputs[0].name, records)
     return feeds
+
+
+def _records_feed(plan: Plan, spec: TensorSpec, records: Records, source: str) -> Feed:
+    is_vector = plan.batched and spec.shape == (None,) and spec.layout == DENSE
+    is_changed = spec.name in plan.decode or spec.name in plan.pad
+    is_packed = spec.parsing and spec is plan.lone_input and is_vector and not is_changed
+    column = records.packed() if is_packed else records.payloads()
+    return Feed(column, source, is_records=True)
 
 
 def _takes_one_value(plan: Plan, spec: TensorSpec) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,13 +32,14 @@ from beam_tfio.model.feeding._tensors import (
     ragged,
     sparse,
 )
+from beam_tfio.model.loading._packed_strings import PackedStrings
 
-Components = list[np.ndarray]
+Components = Sequence[np.ndarray]
 """The arrays that make up one tensor: one if it is dense, and several if it is ragged or sparse."""
 
 
 class Feed(NamedTuple):
-    column: Cells
+    column: "Cells | PackedStrings"
     source: str
     """Where it comes from, in words."""
     is_records: bool = False
@@ -75,7 +76,7 @@ def as_vector(parts: list[Feed], spec: TensorSpec) -> Cells:
 def encoding_of(plan: Plan, spec: TensorSpec, feed: Feed) -> str | None:
     if spec.name in plan.decode or not plan.takes_images(spec):
         return plan.decode.get(spec.name)
-    column = feed.column
+    column: Cells = feed.column
     if isinstance(column, list):
         are_bytes = [isinstance(cell, bytes) for cell in column]
         if any(are_bytes) and not all(are_bytes):
@@ -101,6 +102,8 @@ def tensors_for(
     plan: Plan, spec: TensorSpec, feed: Feed, calls: CallShape, extra_padding: int = 0
 ) -> Components:
     """The input's components, with the row as the first axis even for an unbatched input."""
+    if isinstance(feed.column, PackedStrings):
+        return feed.column
     is_batched = spec.name not in calls.unbatched
     row_shape: Shape = spec.shape[1:] if is_batched and spec.shape else spec.shape
     if encoding := encoding_of(plan, spec, feed):

@@ -17,6 +17,7 @@ from beam_tfio.columns.conversion._objects import is_objects
 from beam_tfio.examples._messages import features_of, parse_or_raise
 from beam_tfio.examples._payloads import Payloads
 from beam_tfio.model.feeding._tensors import Cells, Regroup
+from beam_tfio.model.loading._packed_strings import PackedStrings
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._writer import as_payload, is_record
 
@@ -29,7 +30,7 @@ _MAX_NESTED_INPUTS = 16
 class Records:
     """Serialized records, which may or may not be Examples.
 
-    Several blocks are joined only if they must be decoded. A model that parses them needs no copy.
+    Several blocks are joined only when they are decoded or fed.
     """
 
     def __init__(self, parts: Sequence[RecordBlock | list[bytes]], schema: bytes | None) -> None:
@@ -64,6 +65,9 @@ class Records:
             else:  # Arrow makes the bytes objects in half the time that slicing takes.
                 payloads += payloads_of(part).to_numpy(zero_copy_only=False).tolist()
         return payloads
+
+    def packed(self) -> PackedStrings:
+        return PackedStrings.of(self._spans_by_part)
 
     def with_more_than_features(self) -> Iterator[bytes]:
         for spans in self._spans_by_part:

@@ -12,10 +12,12 @@ from beam_tfio._protos.saved_model_pb2 import MetaGraph
 from beam_tfio.model._signature import Signature, TensorSpec
 from beam_tfio.model.loading._locate import BUNDLE_GRAPH, ModelKind
 from beam_tfio.model.loading._meta_graph import assets_of
-from beam_tfio.model.loading._session_call import SessionCall
+from beam_tfio.model.loading._packed_strings import PackedStrings, add_cutter
+from beam_tfio.model.loading._session_call import Input, SessionCall
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
 
 if TYPE_CHECKING:
+    from tensorflow import Tensor
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -43,6 +45,8 @@ class SessionRunner:
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._call_for = functools.cache(functools.partial(SessionCall, self._session))
         with graph.as_default():
+            # Now, as a graph that grows after its first run is set up again.
+            self._cutter = add_cutter()
             if kind is ModelKind.BUNDLE:
                 meta_graph = self._restore_bundle(path)
             else:
@@ -53,14 +57,17 @@ class SessionRunner:
             self._initialize(path, meta_graph, kind)
 
     def run(self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]) -> Tensors:
-        feed = {
-            tensor: value
-            for spec in signature.inputs
-            if spec.name in feeds
-            for tensor, value in zip(spec.tensors, feeds[spec.name], strict=True)
-        }
+        feed, connections = dict[str, np.ndarray](), []
+        for spec in (spec for spec in signature.inputs if spec.name in feeds):
+            tensors, parts = spec.tensors, feeds[spec.name]
+            if isinstance(parts, PackedStrings):
+                target = Input(self._session.graph.as_graph_element(tensors[0]))
+                target.check_shape(parts.starts.shape)
+                connections.append((self._cutter.outputs[0].name, target.name))
+                tensors = tuple(part.name for part in self._cutter.inputs)
+            feed.update(zip(tensors, parts, strict=True))
         wanted = tuple(tensor for spec in outputs for tensor in spec.tensors)
-        fetched = self._call_for(tuple(feed), wanted)(feed)
+        fetched = self._call_for(tuple(feed), wanted, tuple(connections))(feed)
         return {spec.name: [fetched[tensor] for tensor in spec.tensors] for spec in outputs}
 
     def has_all_variables(self) -> bool:
@@ -121,15 +128,20 @@ class FunctionRunner:
         self._root = tensorflow().saved_model.load(path, tags=list(tags))
 
     def run(self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]) -> Tensors:
-        tf = tensorflow()
         arguments = {
-            key: tf.constant(value, tf.string if value.dtype == object else None)
+            key: tensor
             for spec in signature.inputs
             if spec.name in feeds
-            for key, value in zip(spec.keys, feeds[spec.name], strict=True)
+            for key, tensor in zip(spec.keys, _as_tensors(feeds[spec.name]), strict=True)
         }
         results = self._root.signatures[signature.name](**arguments)
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
+
+
+def _as_tensors(components: Sequence[np.ndarray]) -> "list[Tensor]":
+    tf = tensorflow()
+    tensors = [tf.constant(one, tf.string if one.dtype == object else None) for one in components]
+    return [tf.strings.substr(*tensors)] if isinstance(components, PackedStrings) else tensors
 
 
 def components_of(tensor: object) -> list[np.ndarray]:

@@ -18,15 +18,27 @@ if TYPE_CHECKING:
 
 
 class SessionCall:
-    def __init__(self, session: "Session", inputs: Iterable[str], outputs: Iterable[str]) -> None:
+    def __init__(
+        self,
+        session: "Session",
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        connections: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """In each of `connections`, the first tensor's value takes the place of the second's."""
         find = session.graph.as_graph_element
-        self._outputs: dict[str, str] = {name: find(name).name for name in outputs}
-        self._inputs = {name: _Input(find(name)) for name in inputs}
+        sources = {find(target).name: source for source, target in connections}
+        self._outputs: dict[str, str] = {
+            name: sources.get(find(name).name, find(name).name) for name in outputs
+        }
+        self._inputs = {name: Input(find(name)) for name in inputs}
         # TensorFlow refuses a tensor that is named twice, as an input that is also an output is.
         fed = dict.fromkeys(one.name for one in self._inputs.values())
         self._fetched = sorted(set(self._outputs.values()) - fed.keys())
         protos = importlib.import_module("tensorflow.core.protobuf.config_pb2")
         options = protos.CallableOptions(feed=list(fed), fetch=self._fetched)
+        for target, source in sources.items():
+            options.tensor_connection.add(from_tensor=source, to_tensor=target)
         make = session._make_callable_from_options  # noqa: SLF001
         self._call = make(options) if self._fetched else lambda *values: ()
 
@@ -36,18 +48,21 @@ class SessionCall:
         return {name: tensors[tensor] for name, tensor in self._outputs.items()}
 
 
-class _Input:
+class Input:
     def __init__(self, tensor: "Tensor") -> None:
         self.name: str = tensor.name
         self._dtype = tensor.dtype.as_numpy_dtype
         self._shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
 
     def checked(self, value: np.ndarray) -> np.ndarray:
-        """The graph is optimized for its declared shapes, and may give wrong answers for others."""
         array = np.asarray(value, self._dtype)
-        if self._shape is not None and not has_shape(array.shape, self._shape):
+        self.check_shape(array.shape)
+        return array
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """The graph is optimized for its declared shapes, and may give wrong answers for others."""
+        if self._shape is not None and not has_shape(shape, self._shape):
             raise ValueError(
                 f"its tensor {self.name!r} has the shape {shape_text(self._shape)}, "
-                f"and was given {shape_text(array.shape)}"
+                f"and was given {shape_text(shape)}"
             )
-        return array
