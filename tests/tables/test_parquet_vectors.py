@@ -118,3 +118,14 @@ def test_a_flipped_bit_in_a_vector_is_noticed(tmp_path):
         file.write(bytes([byte ^ 1]))
     with pytest.raises(OSError, match="checksum"):
         pq.read_table(path, page_checksum_verification=True)
+
+
+@pytest.mark.parametrize("length", [8, 64])
+def test_parquet_with_and_without_our_own_pages_on_every_store(store, length):
+    table = pa.table({"id": np.arange(20_000), "vector": vectors(20_000, length)})
+    sink = tfio.WriteToTable(
+        store.url("t"), format="parquet", shard_name_template="", storage_options=store.options
+    )
+    run(pipeline() | beam.Create([table]) | sink)
+    (name,) = (name for name in store.names() if "manifest" not in name)
+    assert pq.read_table(io.BytesIO(store.get(name)), page_checksum_verification=True) == table
