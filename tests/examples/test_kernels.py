@@ -61,6 +61,22 @@ def read_only_package(tmp_path):
     return package
 
 
+def test_a_job_of_200_records_compiles_nothing_in_a_new_installation(read_only_package, tmp_path):
+    small = write(tmp_path / "small", [example(**{f"f{i}": i for i in range(30)})] * 200)
+    script = RUN_COMMAND.replace("llvmlite", "numba")
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    for arguments in (
+        ["--input", small, "--output", f"{small}-1", "--format", "csv"],
+        ["--input", f"{small}-1-*", "--output", f"{small}-2"],
+    ):
+        command = [sys.executable, "-c", script, "convert", *arguments, "--verbose"]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+        )
+        assert done.stderr.splitlines()[-1] == "False"
+    assert not list(tmp_path.rglob("*.kernel"))
+
+
 def encoding(package, cache, rows):
     """Whether a new process runs a kernel to encode so many rows, and whether it compiles one."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
