@@ -28,9 +28,8 @@ class SessionCall:
         """In each of `connections`, the first tensor's value takes the place of the second's."""
         find = session.graph.as_graph_element
         sources = {find(target).name: source for source, target in connections}
-        self._outputs: dict[str, str] = {
-            name: sources.get(find(name).name, find(name).name) for name in outputs
-        }
+        found = {name: find(name).name for name in outputs}
+        self._outputs: dict[str, str] = {name: sources.get(t, t) for name, t in found.items()}
         self._inputs = {name: Input(find(name)) for name in inputs}
         # TensorFlow refuses a tensor that is named twice, as an input that is also an output is.
         fed = dict.fromkeys(one.name for one in self._inputs.values())
