@@ -92,6 +92,11 @@ def coded_fields(schema: pa.Schema) -> dict[str, pa.Field]:
     return {field.name: field for field in spread_fields(schema) if _is_coded(field)}
 
 
+def coded_in(stored: bytes | None) -> dict[str, pa.Field]:
+    """The same for the schema that records carry, if they carry one."""
+    return coded_fields(unpack_schema(stored)) if stored else {}
+
+
 def _is_coded(field: pa.Field) -> bool:
     _, leaf = leaf_type(field.type)
     return bool(pa.types.is_temporal(leaf) or (is_exact(field) and leaf == pa.float64()))

@@ -10,7 +10,7 @@ from beam_tfio._errors import DataError
 from beam_tfio.columns._bad_rows import sources_of
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import as_batch
-from beam_tfio.columns._known_types import Certainty, KnownTypes, coded_fields
+from beam_tfio.columns._known_types import Certainty, KnownTypes, coded_fields, coded_in
 from beam_tfio.columns._schema import for_each_schema, inexact, is_exact, leaf_type, spread_fields
 from beam_tfio.columns._schema_files import pack_schema, unpack_schema
 from beam_tfio.examples._decode import decode_examples, without_single_lists
@@ -57,7 +57,7 @@ def key_features(records: RecordBlock, names: Collection[str]) -> dict[str, pa.A
 
     A time stays a count, as rows must stay in the sets that they are in.
     """
-    coded = coded_fields(unpack_schema(records.schema)) if records.schema else {}
+    coded = coded_in(records.schema)
     times = [name for name, field in coded.items() if not is_exact(field)]
     features = _features_in(Payloads.of(records), records.schema, names, times)
     return {name: without_single_lists(feature) for name, feature in features.items()}
@@ -71,7 +71,7 @@ def _features_in(
     as_values: Collection[str] = (),
 ) -> dict[str, pa.Array]:
     """Each feature as lists of its values. The stored schema says which are times or floats."""
-    coded = coded_fields(unpack_schema(stored)) if stored else {}
+    coded = coded_in(stored)
     features = decode_examples(payloads, names, set(as_values) - coded.keys())
     for name, field in coded.items():
         if name in features and name not in as_integers:

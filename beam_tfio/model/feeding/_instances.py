@@ -10,8 +10,7 @@ from beam_tfio._threads import lazy
 from beam_tfio.columns._arrays import payloads_of
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._joining import concat_batches
-from beam_tfio.columns._known_types import coded_fields
-from beam_tfio.columns._schema_files import unpack_schema
+from beam_tfio.columns._known_types import coded_in
 from beam_tfio.columns.conversion._from_python import as_mapping, with_plain_nulls
 from beam_tfio.columns.conversion._objects import is_objects
 from beam_tfio.examples._messages import features_of, parse_or_raise
@@ -45,7 +44,7 @@ class Records:
     @lazy
     def coded(self) -> dict[str, pa.Field]:
         """The features whose integers stand for times or floats."""
-        return coded_fields(unpack_schema(self.schema)) if self.schema else {}
+        return coded_in(self.schema)
 
     @lazy
     def spans(self) -> Payloads:

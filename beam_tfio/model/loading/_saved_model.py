@@ -13,7 +13,7 @@ from beam_tfio.model._signature import Signature, TensorSpec
 from beam_tfio.model.loading._locate import BUNDLE_GRAPH, ModelKind
 from beam_tfio.model.loading._meta_graph import assets_of
 from beam_tfio.model.loading._packed_strings import PackedStrings, add_cutter
-from beam_tfio.model.loading._session_call import Input, SessionCall
+from beam_tfio.model.loading._session_call import SessionCall
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ class SessionRunner:
         config.gpu_options.allow_growth = True
         graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._call_for = functools.cache(functools.partial(SessionCall, self._session))
         with graph.as_default():
             # Now, as a graph that grows after its first run is set up again.
             self._cutter = add_cutter()
@@ -55,19 +54,20 @@ class SessionRunner:
                     self._session, tags, path, clear_devices=True
                 )
             self._initialize(path, meta_graph, kind)
+        self._call_for = functools.cache(functools.partial(SessionCall, self._session))
+        self._restore_op: str = meta_graph.saver_def.restore_op_name
 
     def run(self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]) -> Tensors:
-        feed, connections = dict[str, np.ndarray](), []
+        feed, packed = dict[str, object](), None
         for spec in (spec for spec in signature.inputs if spec.name in feeds):
-            tensors, parts = spec.tensors, feeds[spec.name]
+            parts = feeds[spec.name]
             if isinstance(parts, PackedStrings):
-                target = Input(self._session.graph.as_graph_element(tensors[0]))
-                target.check_shape(parts.starts.shape)
-                connections.append((self._cutter.outputs[0].name, target.name))
-                tensors = tuple(part.name for part in self._cutter.inputs)
-            feed.update(zip(tensors, parts, strict=True))
+                packed = spec.tensors[0], self._cutter
+                feed[spec.tensors[0]] = parts
+            else:
+                feed.update(zip(spec.tensors, parts, strict=True))
         wanted = tuple(tensor for spec in outputs for tensor in spec.tensors)
-        fetched = self._call_for(tuple(feed), wanted, tuple(connections))(feed)
+        fetched = self._call_for(tuple(feed), wanted, packed)(feed)
         return {spec.name: [fetched[tensor] for tensor in spec.tensors] for spec in outputs}
 
     def has_all_variables(self) -> bool:
@@ -87,9 +87,11 @@ class SessionRunner:
         handles = {
             tensor for call in calls for tensor in call.inputs if tensor.op.type == "VarHandleOp"
         }
+        # Asking the session sets the whole graph up once more, so only doubtful ones are asked.
+        handles -= set(graph.get_operation_by_name(self._restore_op).inputs)
         with graph.as_default():
             checks = [tf.raw_ops.VarIsInitializedOp(resource=handle) for handle in handles]
-        return all(self._session.run(checks))
+        return not checks or all(self._session.run(checks))
 
     def _restore_bundle(self, path: str) -> "MetaGraphDef":
         v1 = tensorflow().compat.v1

@@ -5,15 +5,16 @@ hundreds of inputs, that takes longer than the model.
 """
 
 import importlib
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beam_tfio.model._signature import has_shape, shape_text
+from beam_tfio.model.loading._packed_strings import PackedStrings
 
 if TYPE_CHECKING:
-    from tensorflow import Tensor
+    from tensorflow import Operation, Tensor
     from tensorflow.compat.v1 import Session
 
 
@@ -23,45 +24,61 @@ class SessionCall:
         session: "Session",
         inputs: Iterable[str],
         outputs: Iterable[str],
-        connections: Iterable[tuple[str, str]] = (),
+        packed: "tuple[str, Operation] | None" = None,
     ) -> None:
-        """In each of `connections`, the first tensor's value takes the place of the second's."""
+        """`packed` names the input that is given as `PackedStrings`, and the op that cuts them."""
         find = session.graph.as_graph_element
-        sources = {find(target).name: source for source, target in connections}
-        found = {name: find(name).name for name in outputs}
-        self._outputs: dict[str, str] = {name: sources.get(t, t) for name, t in found.items()}
-        self._inputs = {name: Input(find(name)) for name in inputs}
-        # TensorFlow refuses a tensor that is named twice, as an input that is also an output is.
-        fed = dict.fromkeys(one.name for one in self._inputs.values())
-        self._fetched = sorted(set(self._outputs.values()) - fed.keys())
         protos = importlib.import_module("tensorflow.core.protobuf.config_pb2")
-        options = protos.CallableOptions(feed=list(fed), fetch=self._fetched)
-        for target, source in sources.items():
-            options.tensor_connection.add(from_tensor=source, to_tensor=target)
+        options = protos.CallableOptions()
+        self._inputs = {name: _Input(find(name)) for name in inputs}
+        self._outputs: dict[str, str] = {name: find(name).name for name in outputs}
+        if packed:
+            name, cutter = packed
+            cut, target = cutter.outputs[0].name, find(name).name
+            options.tensor_connection.add(from_tensor=cut, to_tensor=target)
+            self._inputs[name] = _PackedInput(find(name), cutter)
+            self._outputs |= {key: cut for key, found in self._outputs.items() if found == target}
+        # TensorFlow refuses a tensor that is named twice, as an input that is also an output is.
+        options.feed[:] = dict.fromkeys(name for one in self._inputs.values() for name in one.fed)
+        options.fetch[:] = self._fetched = sorted(set(self._outputs.values()) - set(options.feed))
         make = session._make_callable_from_options  # noqa: SLF001
         self._call = make(options) if self._fetched else lambda *values: ()
 
-    def __call__(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        tensors = {one.name: one.checked(values[name]) for name, one in self._inputs.items()}
+    def __call__(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        tensors: dict[str, np.ndarray] = {}
+        for name, one in self._inputs.items():
+            tensors.update(zip(one.fed, one.arrays(values[name]), strict=True))
         tensors.update(zip(self._fetched, self._call(*tensors.values()), strict=True))
         return {name: tensors[tensor] for name, tensor in self._outputs.items()}
 
 
-class Input:
+class _Input:
     def __init__(self, tensor: "Tensor") -> None:
-        self.name: str = tensor.name
+        self._name: str = tensor.name
         self._dtype = tensor.dtype.as_numpy_dtype
         self._shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+        self.fed = [self._name]
 
-    def checked(self, value: np.ndarray) -> np.ndarray:
+    def arrays(self, value: Any) -> Sequence[np.ndarray]:
+        """A value for each tensor in `fed`."""
         array = np.asarray(value, self._dtype)
-        self.check_shape(array.shape)
-        return array
+        self._check_shape(array.shape)
+        return [array]
 
-    def check_shape(self, shape: tuple[int, ...]) -> None:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
         """The graph is optimized for its declared shapes, and may give wrong answers for others."""
         if self._shape is not None and not has_shape(shape, self._shape):
             raise ValueError(
-                f"its tensor {self.name!r} has the shape {shape_text(self._shape)}, "
+                f"its tensor {self._name!r} has the shape {shape_text(self._shape)}, "
                 f"and was given {shape_text(shape)}"
             )
+
+
+class _PackedInput(_Input):
+    def __init__(self, tensor: "Tensor", cutter: "Operation") -> None:
+        super().__init__(tensor)
+        self.fed = [part.name for part in cutter.inputs]
+
+    def arrays(self, value: PackedStrings) -> Sequence[np.ndarray]:
+        self._check_shape(value.starts.shape)
+        return value
