@@ -44,6 +44,12 @@ MAX_CELL_BYTES = (1 << 31) - 1
 
 
 @helper
+def _at(index: int) -> np.uintp:
+    """An index for a hot loop. A signed one costs more, as it might count from the end."""
+    return np.uintp(index)
+
+
+@helper
 def _without_high_bits(word: int) -> int:
     """The value of the varint that is all of `word`."""
     word = word & 0x7F007F007F007F | (word & 0x007F007F007F00) >> 1
@@ -177,8 +183,8 @@ def _column_of(data: In, start: int, stop: int, slots: Out, columns: Out, width:
         code = (code + peek(data, position, WORD_BYTES)) * _MIXER
         position += WORD_BYTES
     slot = (code ^ code >> 32) * _MIXER >> 36 & len(slots) - 1
-    while slots[slot] >= 0:
-        known = columns[slots[slot]]
+    while slots[_at(slot)] >= 0:
+        known = columns[_at(slots[_at(slot)])]
         difference = known["key_head"] ^ head | known["key_tail"] ^ tail | known["key_size"] ^ size
         position = middle
         while position < middle_stop and not difference:
@@ -186,7 +192,7 @@ def _column_of(data: In, start: int, stop: int, slots: Out, columns: Out, width:
             difference = peek(data, position, WORD_BYTES) ^ peek(data, other, WORD_BYTES)
             position += WORD_BYTES
         if not difference:
-            return int(slots[slot])
+            return int(slots[_at(slot)])
         slot = slot + 1 & len(slots) - 1
     slots[slot], new = width, columns[width]
     new["key_head"], new["key_tail"], new["key_size"], new["key_start"] = head, tail, size, start
@@ -249,7 +255,7 @@ def scan(
                     used[0], used[1] = width, taken
                     return
                 index = _column_of(data, key, key_stop, slots, columns, width)
-                column = columns[index]
+                column = columns[_at(index)]
                 if index == width:
                     column["first_cell"] = column["next_cell"] = taken
                     width, taken = width + 1, taken + PAGE_CELLS
@@ -270,7 +276,7 @@ def scan(
                     continue
 
                 place = column["next_cell"]
-                cell = cells[place]
+                cell = cells[_at(place)]
                 cell["start"], cell["size"], cell["row"] = start, size, row
                 place += 1
                 if (place + 1) % PAGE_CELLS == 0:
@@ -299,8 +305,9 @@ def _prefetch_page(data: In, cells: In, first: int, count: int, has_strings: boo
         for offset in range(0, PAGE_CELLS, _CELLS_IN_A_CACHE_LINE):
             prefetch(cells, cells[first + PAGE_CELLS - 1]["start"] + offset)
     for place in range(first, first + min(count, PAGE_CELLS - 1)):
-        if has_strings or cells[place]["size"] >= 0:
-            prefetch(data, cells[place]["start"])
+        cell = cells[_at(place)]
+        if has_strings or cell["size"] >= 0:
+            prefetch(data, cell["start"])
 
 
 def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> None:
@@ -319,17 +326,18 @@ def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> 
                 place = cells[place]["start"]
             if place % PAGE_CELLS == 0:
                 _prefetch_page(data, cells, place, cells_left, kind == BYTES_LIST)
-            position, size, row = cells[place]["start"], cells[place]["size"], cells[place]["row"]
+            cell = cells[_at(place)]
+            position, size, row = cell["start"], cell["size"], cell["row"]
             place += 1
-            row_bits[row >> 3] |= 1 << (row & 7)
+            row_bits[_at(row >> 3)] |= 1 << (row & 7)
             if depth == 0:  # A null takes a place among the values too.
                 count, nbytes = row, 4 * row if kind == FLOAT_LIST else nbytes
             if size < 0:
                 if kind == BYTES_LIST:
                     nbytes = copy(content, nbytes, data, position, position + ~size)
-                    numbers[count + 1] = nbytes
+                    numbers[_at(count + 1)] = nbytes
                 elif kind == INT64_LIST:
-                    numbers[count] = _without_high_bits(position)
+                    numbers[_at(count)] = _without_high_bits(position)
                 else:
                     nbytes = poke(content, nbytes, position, 4)
                 count += 1
@@ -346,6 +354,6 @@ def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> 
                     steps += 1
                     step_bounds[steps] = count
             if depth:
-                row_bounds[row + 1] = steps if depth == 2 else count
+                row_bounds[_at(row + 1)] = steps if depth == 2 else count
         if depth or kind == BYTES_LIST:
             _carry_forward(row_bounds if depth else numbers)
