@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 # Stored bytes come in bigger pieces than inflated ones: large plain records gain from it.
-_STORED_BLOCKS = 2
+_STORED_BLOCKS = 4
 _REQUEST_BYTES = 8 << 20
 _MAX_TRANSCODED_BYTES = 256 << 20
 
