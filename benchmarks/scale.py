@@ -25,6 +25,7 @@ from benchmarks.commands import COMMAND
 from benchmarks.harness import pipeline
 
 GROWTH = 10
+MOST_GROWTH = 1.15
 ROWS_PER_SHARD = 10
 LONG_SECONDS = 5
 """A run that is longer than this is not repeated."""
@@ -263,10 +264,11 @@ def print_costs(name, tiny, once, grown, small):
 
 
 def shaped_jobs(setting, shape, copies):
-    """Each job's peak memory, on a shard's rows this many times over."""
-    first = min(Path(shapes.shards(setting, shape)).iterdir())
+    """Yields each job's name and peak memory, on a shard's rows this many times over."""
+    content = min(Path(shapes.shards(setting, shape)).iterdir()).read_bytes()
     directory = setting.empty_directory()
-    (directory / "in.gz").write_bytes(first.read_bytes() * copies)
+    with (directory / "in.gz").open("wb") as file:
+        file.writelines([content] * copies)
     rows = setting.rows(shapes.ROWS[shape]) // inputs.SHARDS * copies
     to_parquet = "--input", directory / "in.gz", "--format", "parquet", "--output"
     jobs = {
@@ -287,15 +289,19 @@ def shaped_jobs(setting, shape, copies):
             *to_parquet,
             directory / "scores",
         )
-    return {name: measure(arguments, rows).mebibytes for name, arguments in jobs.items()}
+    for name, arguments in jobs.items():
+        yield name, measure(arguments, rows).mebibytes
 
 
 def shaped_survey(setting):
     print(f"\nscale-shapes: peak memory on half of each input, and on {GROWTH} times that")
+    print(f"A job that grew runs on {GROWTH} times more again, to tell full buffers from a leak.")
     for shape in shapes.ROWS:
-        once, grown = (shaped_jobs(setting, shape, copies) for copies in (2, 2 * GROWTH))
+        once, grown = (dict(shaped_jobs(setting, shape, copies)) for copies in (2, 2 * GROWTH))
+        largest = shaped_jobs(setting, shape, 2 * GROWTH**2)
         for name, small in once.items():
-            print(
-                f"  {shape:<12}{name:<14}{small:6.0f} MiB{grown[name]:6.0f} MiB{grown[name] / small:6.2f}x",
-                flush=True,
-            )
+            peaks = [small, grown[name]]
+            if grown[name] > MOST_GROWTH * small:
+                peaks.append(next(peak for job, peak in largest if job == name))
+            cells = (f"{b:6.0f} MiB{b / a:6.2f}x" for a, b in itertools.pairwise(peaks))
+            print(f"  {shape:<12}{name:<14}{small:6.0f} MiB{''.join(cells)}", flush=True)
