@@ -1,5 +1,6 @@
 """What a model takes and gives, in a form that needs no TensorFlow and can travel to workers."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -117,6 +118,7 @@ def shape_text(shape: Shape) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
+@functools.lru_cache(256)  # Each input asks in each call, and nearly all ask the same.
 def has_shape(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     return len(shape) == len(wanted) and all(
         w in (None, s) for s, w in zip(shape, wanted, strict=True)

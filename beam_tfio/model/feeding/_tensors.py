@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from beam_tfio._blocks import Indices, bounds_of
 from beam_tfio._errors import DataError
-from beam_tfio.columns._arrays import as_tensor, is_list, is_text, list_parts, nulls_of
+from beam_tfio.columns._arrays import as_tensor, is_list, is_number, is_text, list_parts, nulls_of
 from beam_tfio.columns._casts import EXACT_IN_FLOAT64, cast_numbers
 from beam_tfio.columns._schema import leaf_type, map_leaves
 from beam_tfio.columns.conversion._from_python import is_sequence
@@ -195,6 +195,9 @@ def _outline(row: Any) -> tuple[int, ...]:
 
 def _stacked_arrow(array: pa.Array) -> np.ndarray | None:
     """The rows as one numpy array, or None if they need a closer look."""
+    if is_number(array.type) and not array.null_count:  # A wide model has hundreds of these.
+        numbers: np.ndarray = array.to_numpy(zero_copy_only=False)
+        return numbers
     if is_list(array.type) and len(array) and not array.null_count:
         lengths, _ = list_parts(array)
         if (lengths != lengths[0]).any():
