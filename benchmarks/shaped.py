@@ -147,7 +147,8 @@ def predict(shape, setting):
     source, model = shapes.shards(setting, shape), shapes.model(setting, shape)
     contenders = _contenders("predict", shape, "tf.data and pyarrow", source=source, model=model)
     title = _title(setting, shape, "scored into Parquet")
-    return Workload(title, contenders, values_in_parquet, _are_close, _size)
+    # These are short, and Beam ends a bundle only at its sampler's next tick, up to 0.2 s later.
+    return Workload(title, contenders, values_in_parquet, _are_close, _size, repeats=7)
 
 
 def long_predict(shape, setting):
