@@ -21,7 +21,7 @@ from beam_tfio.storage._data_names import NOTES
 from beam_tfio.storage._decompress import StreamError, sniffed
 from beam_tfio.storage._listing import probe
 from beam_tfio.storage._location import Location
-from beam_tfio.storage._match import fixed_part, has_wildcards, match, no_match
+from beam_tfio.storage._match import fixed_part, folder_below, has_wildcards, match, no_match
 from beam_tfio.storage._prefetch import with_content
 from beam_tfio.storage._reading import peek_chunks
 from beam_tfio.tables._text import open_text
@@ -80,14 +80,11 @@ def _tree(root: Location) -> list[InputFile]:
     """Every file below a directory, or those that a glob selects."""
     found = probe(root)
     is_directory = found.is_directory if found else not has_wildcards(root.text)
-    top = (
-        (root if is_directory else root.parent if found else fixed_part(root))
-        .child("x")
-        .parent.text
-    )
+    top = root if is_directory else root.parent if found else fixed_part(root)
     files = [
-        InputFile(entry, folder=entry.location.text.removesuffix(entry.name).removeprefix(top))
+        InputFile(entry, folder=folder)
         for group in match(root.child("**") if is_directory else root)
+        for folder in [folder_below(top, group.directory)]
         for entry in group.files
         if group.listing is None or not NOTES.fullmatch(entry.name)
     ]

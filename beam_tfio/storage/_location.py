@@ -6,6 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from beam_tfio._errors import OptionError, StorageError
@@ -34,12 +35,37 @@ class _Connection(NamedTuple):
     """The process that made it. A forked child must not use its parent's sockets and threads."""
 
 
+@dataclass(frozen=True)
+class _Root:
+    """All of a URL but its path. The files of a listing share one, which keeps them small."""
+
+    before: str
+    scheme: str
+    after: tuple[str, ...]
+    protocol: str
+    is_local: bool
+    options: dict[str, Any]
+    cwd: str
+    process: tuple[str, int]
+    connections: dict[str, _Connection] = field(default_factory=dict)
+    """By host."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"connections": {}}
+
+
 class Location:
     """One file, directory, prefix or pattern.
 
     It keeps the user's spelling, so the paths that we return look like the ones that were given.
     A relative path is tied to the directory that was current when the location was made.
     """
+
+    __slots__ = ("_root", "name", "text")
+    _root: _Root
+    name: str
+    text: str
+    """The path as it was written, without its protocol."""
 
     def __init__(self, url: Url, storage_options: StorageOptions = None) -> None:
         if not isinstance(url, (str, os.PathLike)) or url == "":
@@ -48,22 +74,26 @@ class Location:
         links = text.split("::") if "://" in text else [text]
         # In `simplecache::s3://b/k` the path is in the second link; in `zip://k::s3://b/z`, the first.
         carrier = next((i for i, link in enumerate(links) if "://" in link), 0)
-        self._before = "".join(link + "::" for link in links[:carrier])
-        self._after = links[carrier + 1 :]
-        protocol, mark, path = links[carrier].partition("://")
-        self._scheme = protocol + mark if mark else ""
-        self.text = path if mark else protocol
-        """The path as it was written, without its protocol."""
-        self.protocol = protocol if mark else "file"
-        self.is_local = self.protocol in ("file", "local") and len(links) == 1
-        self.is_http = self.protocol in ("http", "https")
-        self._options = dict(storage_options or {})
-        self._cwd = os.getcwd()
-        self._process = _this_process()
-        self._connection: _Connection | None = None
+        head, mark, path = links[carrier].partition("://")
+        protocol = head if mark else "file"
+        root = _Root(
+            before="".join(link + "::" for link in links[:carrier]),
+            scheme=head + mark if mark else "",
+            after=tuple(links[carrier + 1 :]),
+            protocol=protocol,
+            is_local=protocol in ("file", "local") and len(links) == 1,
+            options=dict(storage_options or {}),
+            cwd=os.getcwd(),
+            process=_this_process(),
+        )
+        self.__setstate__((root, path if mark else head))
 
-    def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_connection": None}
+    def __getstate__(self) -> tuple[_Root, str]:
+        return self._root, self.text
+
+    def __setstate__(self, state: tuple[_Root, str]) -> None:
+        self._root, self.text = state
+        self.name = self.text.replace(os.sep, "/").rpartition("/")[2]
 
     def __str__(self) -> str:
         """The URL without credentials: the only form for messages, logs and display data."""
@@ -76,27 +106,35 @@ class Location:
         return f"Location({str(self)!r})"
 
     @property
+    def protocol(self) -> str:
+        return self._root.protocol
+
+    @property
+    def is_local(self) -> bool:
+        return self._root.is_local
+
+    @property
+    def is_http(self) -> bool:
+        return self._root.protocol in ("http", "https")
+
+    @property
     def _head(self) -> str:
-        return self._scheme + self.text
+        return self._root.scheme + self.text
 
     @property
     def url(self) -> str:
-        return self._before + "::".join([self._head, *self._after])
+        return self._root.before + "::".join([self._head, *self._root.after])
 
     @property
     def absolute_url(self) -> str:
         if self.is_local:
             return self.path
-        return self._before + "::".join(map(self._absolute, [self._head, *self._after]))
+        return self._root.before + "::".join(map(self._absolute, [self._head, *self._root.after]))
 
     @property
     def extras(self) -> set[str]:
         """The package's extras that opening it needs."""
         return {EXTRAS[protocol][1] for protocol in self._protocols() if protocol in EXTRAS}
-
-    @property
-    def name(self) -> str:
-        return self.text.replace(os.sep, "/").rpartition("/")[2]
 
     @property
     def parent(self) -> Location:
@@ -108,17 +146,14 @@ class Location:
 
     def with_text(self, text: str) -> Location:
         """Another path on the same filesystem."""
-        other = object.__new__(Location)  # A listing makes one for each file, and `copy` is slow.
-        is_same_host = text.partition("/")[0] == self.text.partition("/")[0]
-        vars(other).update(
-            vars(self), text=text, _connection=self._connection if is_same_host else None
-        )
+        other = object.__new__(Location)
+        other.__setstate__((self._root, text))
         return other
 
     def elsewhere(self, url: str) -> Location:
         """Any other URL. The options go along only to the same protocol."""
         other = Location(url)
-        return Location(url, self._options) if other.protocol == self.protocol else other
+        return Location(url, self._root.options) if other.protocol == self.protocol else other
 
     @property
     def path(self) -> str:
@@ -138,7 +173,7 @@ class Location:
         if self.is_local:
             return os.path.realpath(self.path)
         host = self.text.partition("/")[0].rpartition("@")[2]
-        return self._connected().filesystem_class, host, self.path, *self._after
+        return self._connected().filesystem_class, host, self.path, *self._root.after
 
     def client(self) -> Loan:
         """Lends its fsspec filesystem, which no other thread uses meanwhile unless that is safe."""
@@ -146,7 +181,7 @@ class Location:
 
     def scrub(self, text: str) -> str:
         """Removes this location's credentials from a message that a library wrote."""
-        for secret in secrets_in(self._options):
+        for secret in secrets_in(self._root.options):
             text = text.replace(secret, "***")
         return hide_url_secrets(text)
 
@@ -161,17 +196,20 @@ class Location:
         return self._local_path(_LOCAL_PREFIX.sub("", link))
 
     def _local_path(self, text: str) -> str:
-        return os.path.join(self._cwd, os.path.expanduser(text))
+        if text.startswith(os.sep):
+            return text
+        return os.path.join(self._root.cwd, os.path.expanduser(text))
 
     def _connected(self) -> _Connection:
-        if self._connection is None or self._connection.process != os.getpid():
-            if "memory://" in self.url and self._process != _this_process():
+        connections, host = self._root.connections, self.text.partition("/")[0]
+        if host not in connections or connections[host].process != os.getpid():
+            if "memory://" in self.url and self._root.process != _this_process():
                 raise StorageError(
                     f"{self} lives in the memory of the process that built the pipeline, and this "
                     "worker is another process. Use a shared filesystem, or a single worker."
                 )
-            self._connection = self._connect()
-        return self._connection
+            connections[host] = self._connect()
+        return connections[host]
 
     def _connect(self) -> _Connection:
         import fsspec
@@ -183,7 +221,7 @@ class Location:
         others = set(fsspec.available_protocols()) - set(classes)
         options = {
             name: value
-            for name, value in self._options.items()
+            for name, value in self._root.options.items()
             if name not in others or not isinstance(value, dict)
         }
         by_protocol = {

@@ -171,12 +171,13 @@ def _match_directory(root: Location, choose: ChooseFolders | None) -> Iterator[M
         yield _select(root.child(relative), listing, is_data)
 
 
+def folder_below(root: Location, directory: Location) -> str:
+    """The path from one directory to another, with a closing slash."""
+    return directory.child("").text.removeprefix(root.child("").text)
+
+
 def _below(root: Location, groups: Iterable[Matches]) -> list[Matches]:
-    top = root.child("x").parent.text
-    return [
-        dataclasses.replace(group, folder=group.directory.child("x").parent.text.removeprefix(top))
-        for group in groups
-    ]
+    return [dataclasses.replace(one, folder=folder_below(root, one.directory)) for one in groups]
 
 
 def _select(directory: Location, listing: list[Entry], selects: Callable[[str], bool]) -> Matches:

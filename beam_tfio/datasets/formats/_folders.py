@@ -2,7 +2,6 @@
 
 import functools
 import io
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -48,15 +47,7 @@ class LabelledFile(DataFile):
 
     @property
     def label(self) -> str | None:
-        folders = self.input.folder.split("/")[:-1]
-        return (
-            "/".join(
-                itertools.filterfalse(is_partition, folders)
-                if self.options.partitioning
-                else folders
-            )
-            or None
-        )
+        return _label_of(self.input.folder, self.options.partitioning)
 
     @property
     def schema(self) -> pa.Schema:
@@ -87,6 +78,12 @@ class LabelledFile(DataFile):
                     data, SourceBlock(urls, np.zeros(len(good), np.int64), WHOLE_FILE)
                 ).cast(request.schema)
             yield from (row for row in rows if isinstance(row, Failure))
+
+
+@functools.lru_cache(1024)
+def _label_of(folder: str, has_partitions: bool) -> str | None:
+    names = folder.split("/")[:-1]
+    return "/".join(name for name in names if not (has_partitions and is_partition(name))) or None
 
 
 @functools.cache  # Every file is asked for it.
