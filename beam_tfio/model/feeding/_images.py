@@ -2,16 +2,18 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from beam_tfio._errors import BadRowsError, OptionError
+from beam_tfio._errors import BadRowsError, DataError, OptionError
 from beam_tfio.columns._arrays import tensor_array
+from beam_tfio.columns._bad_rows import bad_cells
 from beam_tfio.model._signature import DENSE, TensorSpec
 from beam_tfio.model.feeding._tensors import Cells
+from beam_tfio.model.loading._session_call import SessionCall
 from beam_tfio.model.loading._tensorflow import summary_of, tensorflow
 
 if TYPE_CHECKING:
@@ -96,27 +98,12 @@ def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | No
     decode = _decoder(layout, threads or os.cpu_count() or 1)
     try:
         values, shapes = decode(files)
-    except _NotImagesError:
-        raise BadRowsError.of(dict(_faults(decode, files, range(len(files))))) from None
+    except DataError:  # TensorFlow does not say which file it was.
+        raise BadRowsError.of(dict(bad_cells(decode, files))) from None
     if layout.size and values.dtype.kind in "fiu":
         return tensor_array(values.reshape(len(files), *shapes[0]))
     images = np.split(values, shapes.prod(axis=1).cumsum()[:-1])
     return [image.reshape(shape) for image, shape in zip(images, shapes, strict=True)]
-
-
-class _NotImagesError(Exception):
-    """Some file of a call does not decode. TensorFlow does not say which."""
-
-
-def _faults(decode: _Decode, files: Sequence[bytes], rows: range) -> Iterator[tuple[int, str]]:
-    try:
-        decode(files[rows.start : rows.stop])
-    except _NotImagesError as cause:
-        if len(rows) == 1:
-            yield rows.start, f"is not a whole JPEG, PNG, GIF, BMP or WebP image ({cause})"
-            return
-        yield from _faults(decode, files, rows[: len(rows) // 2])
-        yield from _faults(decode, files, rows[len(rows) // 2 :])
 
 
 def _pixels(file: object, layout: PixelLayout) -> "Tensor":
@@ -162,18 +149,19 @@ def _decoder(layout: PixelLayout, threads: int) -> _Decode:
         _, values, shapes = tf.while_loop(
             lambda row, *_: row < count, add, (0, *empty), parallel_iterations=4 * threads
         )
-        results = values.concat(), shapes.stack()
+        results = values.concat().name, shapes.stack().name
     # With threads of its own, so that the model's ops do not queue behind a batch of images.
     config = tf.compat.v1.ConfigProto(
         inter_op_parallelism_threads=threads, use_per_session_threads=True
     )
-    session = tf.compat.v1.Session(graph=graph, config=config)
+    call = SessionCall(tf.compat.v1.Session(graph=graph, config=config), [files.name], results)
 
     def decode(contents: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
         try:
-            values, shapes = session.run(results, {files: np.array(contents, object)})
+            values, shapes = call({files.name: contents}).values()
         except (tf.errors.InvalidArgumentError, UnicodeDecodeError) as error:
-            raise _NotImagesError(summary_of(error)) from None
+            cause = summary_of(error)
+            raise DataError(f"is not a whole JPEG, PNG, GIF, BMP or WebP image ({cause})") from None
         return values, shapes
 
     return decode
