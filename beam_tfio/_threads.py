@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import queue
 import threading
 from collections import deque
@@ -13,6 +14,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CONCURRENT_REQUESTS = 32
+
+
+def cores() -> int:
+    """Those that this process may use, which can be fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_shutting_down() -> bool:

@@ -11,6 +11,7 @@ from apache_beam.pvalue import PCollection, TaggedOutput
 from beam_tfio._blocks import Block
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.records._block import Failure
+from beam_tfio.transforms._gathering import Stamp, stamped
 from beam_tfio.transforms._reporting import count
 from beam_tfio.transforms._sketch import Sketch
 from beam_tfio.transforms._upstream import in_global_window
@@ -60,21 +61,17 @@ class Outcomes:
         self.limits = limits
         self._failures = 0
 
-    def good(
-        self, rows: int, wrap: Callable[[int], object] = lambda value: value
-    ) -> Iterable[TaggedOutput]:
+    def good(self, rows: int, stamp: Stamp | None = None) -> Iterable[TaggedOutput]:
         """Counts rows that went in, since a step may give more or fewer."""
         if self.limits and self.limits.threshold < 1:
-            yield TaggedOutput(FAILURES, wrap(rows))
+            yield TaggedOutput(FAILURES, stamped(rows, stamp) if stamp else rows)
 
-    def bad(
-        self, failure: Failure, wrap: Callable[[Failure], object] = lambda value: value
-    ) -> TaggedOutput:
+    def bad(self, failure: Failure, stamp: Stamp | None = None) -> TaggedOutput:
         assert self.limits is not None
         count("rows_failed")
         self._failures += 1
         self.limits.check_count(self._failures, failure)  # Long before the total is known.
-        return TaggedOutput(FAILURES, wrap(failure))
+        return TaggedOutput(FAILURES, stamped(failure, stamp) if stamp else failure)
 
 
 class RowsAndFailures(NamedTuple):
@@ -108,11 +105,6 @@ class Tolerant(beam.PTransform[Any, Any]):
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
-
-    def _apply(
-        self, elements: PCollection, label: str, step: beam.ParDo, finish: _Finish
-    ) -> StepOutput:
-        return apply_with_limits(elements, label, step, self._limits, finish)
 
 
 def apply_with_limits(

@@ -1,7 +1,6 @@
 """Encoded images to an input's pixels, with TensorFlow's own decoders, on all of a worker's cores."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from beam_tfio._errors import BadRowsError, DataError, OptionError
+from beam_tfio._threads import cores
 from beam_tfio.columns._arrays import tensor_array
 from beam_tfio.columns._bad_rows import bad_cells
 from beam_tfio.model._signature import DENSE, TensorSpec
@@ -95,7 +95,7 @@ class Images:
 
 
 def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | None) -> Cells:
-    decode = _decoder(layout, threads or os.cpu_count() or 1)
+    decode = _decoder(layout, threads or cores())
     try:
         values, shapes = decode(files)
     except DataError:  # TensorFlow does not say which file it was.

@@ -20,7 +20,7 @@ from beam_tfio.model._options import ModelOptions, Models, listed
 from beam_tfio.model._predictor import GIVE_UP_AFTER, Predictor, Results
 from beam_tfio.model._scoring import Scoring, identity_of, make_scoring
 from beam_tfio.model.feeding._row_types import prediction_types, with_known_types
-from beam_tfio.transforms._error_budget import Limits, Outcomes, Tolerant
+from beam_tfio.transforms._error_budget import Limits, Outcomes, Tolerant, apply_with_limits
 from beam_tfio.transforms._gathering import (
     PANE,
     TIMESTAMP,
@@ -33,7 +33,7 @@ from beam_tfio.transforms._gathering import (
 )
 from beam_tfio.transforms._reporting import count, observe, timing
 from beam_tfio.transforms._upstream import Upstream, types_seen_in, unpack, upstream_of
-from beam_tfio.transforms.rows._block_step import on_values
+from beam_tfio.transforms.rows._block_step import on_values, row_type_for
 from beam_tfio.transforms.runners._batching import CAN_BATCH
 from beam_tfio.transforms.runners._capabilities import threads_for_model
 
@@ -110,11 +110,10 @@ class _PredictBlocks(Gathering):
                     self._on_batch(rows, seconds)
             for block, stamp in results.rows:
                 count("rows_predicted", len(block))
-                wrap = functools.partial(stamped, stamp=stamp)
-                yield from self._outcomes.good(len(block), wrap)
-                yield from map(wrap, self._outputs(block))
+                yield from self._outcomes.good(len(block), stamp)
+                yield from (stamped(one, stamp) for one in self._outputs(block))
             for stamp, failure in results.failures:
-                yield self._outcomes.bad(failure, functools.partial(stamped, stamp=stamp))
+                yield self._outcomes.bad(failure, stamp)
 
     def _outputs(self, block: Block) -> Iterable[Any]:
         return [block]
@@ -235,10 +234,12 @@ class Predict(Tolerant):
                 seen = None if declared.types.is_exact else types_seen_in(blocks)
                 declared = dataclasses.replace(declared, seen=seen, is_typed=is_typed)
                 declared = declared if scoring.keep else dataclasses.replace(declared, found=None)
-            return unpack(blocks, _row_type(instances.element_type, scoring), lambda: declared)
+            row_type = row_type_for(instances, bytes if scoring.prediction_logs else Any)
+            return unpack(blocks, row_type, lambda: declared)
 
         fn = _PredictBlocks(scoring, self._limits, self._give_up_after, self._on_batch)
-        return self._apply(instances, "Run", GatherStep(fn, upstream.argument()), finish)
+        step = GatherStep(fn, upstream.argument())
+        return apply_with_limits(instances, "Run", step, self._limits, finish)
 
     def display_data(self) -> dict[str, object]:
         return _PredictBlocks(self._scoring).display_data()
@@ -246,10 +247,3 @@ class Predict(Tolerant):
     def provenance(self) -> dict[str, Any]:
         """What a sink's manifest says of the models that made its rows."""
         return self._scoring.provenance()
-
-
-def _row_type(instance_type: Any, scoring: Scoring) -> Any:
-    pair: Any = getattr(instance_type, "tuple_types", ())
-    if len(pair) == 2:
-        return beam.typehints.Tuple[pair[0], bytes if scoring.prediction_logs else Any]
-    return Any

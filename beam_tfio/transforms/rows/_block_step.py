@@ -1,6 +1,5 @@
 """Applying a function to each block, with the rows that it fails on named or set aside."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,14 +41,13 @@ class BlockDoFn(Gathering):
         if self._verb is None:
             yield stamped(self._function(block, types), stamp)
             return
-        wrap = functools.partial(stamped, stamp=stamp)
         for run in keys_apart(block):
             for _, part, result in set_apart(lambda some: self._function(some, types), run):
                 if isinstance(result, Block):
-                    yield from self._outcomes.good(len(part), wrap)
-                    yield wrap(result)
+                    yield from self._outcomes.good(len(part), stamp)
+                    yield stamped(result, stamp)
                 elif self._limits:
-                    yield self._outcomes.bad(failure_of(part, str(result).rstrip(".")), wrap)
+                    yield self._outcomes.bad(failure_of(part, str(result).rstrip(".")), stamp)
                 else:
                     place = place_of(part) or "an element"
                     raise DataError(f"Cannot {self._verb} {place}: {str(result).rstrip('.')}.")
@@ -75,7 +73,7 @@ def on_values(block: Block, change: Callable[[Block], Block]) -> Block:
     return change(block)
 
 
-def row_type_for(elements: PCollection) -> Any:
+def row_type_for(elements: PCollection, value_type: Any = Any) -> Any:
     """The element type of rows that are made from these elements, with any keys."""
     pair: Any = getattr(elements.element_type, "tuple_types", ())
-    return beam.typehints.Tuple[pair[0], Any] if len(pair) == 2 else Any
+    return beam.typehints.Tuple[pair[0], value_type] if len(pair) == 2 else Any

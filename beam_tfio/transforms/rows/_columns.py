@@ -18,7 +18,7 @@ from beam_tfio.columns._expressions import Expression
 from beam_tfio.columns._known_types import Certainty, KnownTypes
 from beam_tfio.columns._selection import Selection
 from beam_tfio.columns.conversion._frames import Frame, from_frame, to_frame
-from beam_tfio.transforms._error_budget import Tolerant
+from beam_tfio.transforms._error_budget import Tolerant, apply_with_limits
 from beam_tfio.transforms._gathering import GatherStep
 from beam_tfio.transforms._upstream import unpack, upstream_of
 from beam_tfio.transforms.rows._block_step import BlockDoFn, on_values, row_type_for
@@ -44,7 +44,7 @@ class _RowStep(Tolerant):
         row_type = rows.element_type if change.keeps_elements else row_type_for(rows)
         step = GatherStep(BlockDoFn(change.apply, self._limits, change.verb), upstream.argument())
         finish = functools.partial(unpack, element_type=row_type, declare=lambda: declared)
-        return self._apply(rows, "Apply", step, finish)
+        return apply_with_limits(rows, "Apply", step, self._limits, finish)
 
 
 class Where(_RowStep):

@@ -1,6 +1,5 @@
 """The DoFn that decodes records: in blocks of a size that pays, and on more than one core."""
 
-import functools
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,8 +55,8 @@ class DecodeDoFn(BlockDoFn):
             if decoding.exception():  # Again, here, to find the records that are to blame.
                 yield from super()._process_block(block, stamp, types)
                 continue
-            result, wrap = decoding.result(), functools.partial(stamped, stamp=stamp)
+            result = decoding.result()
             if isinstance(rows := getattr(result, "values", result), RowBatch):
                 self._columns = rows.data.num_columns
-            yield from self._outcomes.good(len(block), wrap)
-            yield wrap(result)
+            yield from self._outcomes.good(len(block), stamp)
+            yield stamped(result, stamp)

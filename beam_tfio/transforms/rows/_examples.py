@@ -25,7 +25,7 @@ from beam_tfio.examples._features import as_one_type, stored_fields
 from beam_tfio.examples._nesting import flattened, with_tensor_shapes
 from beam_tfio.examples._rows import records_to_rows, rows_to_records, with_stored_types
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.transforms._error_budget import Tolerant
+from beam_tfio.transforms._error_budget import Tolerant, apply_with_limits
 from beam_tfio.transforms._gathering import PANE, TIMESTAMP, WINDOW, GatherStep
 from beam_tfio.transforms._reporting import count
 from beam_tfio.transforms._spilling import spilled, values_in
@@ -126,7 +126,7 @@ class DecodeExamples(Tolerant):
         finish = functools.partial(
             unpack, element_type=row_type_for(records), declare=lambda: declared
         )
-        return self._apply(records, "Decode", step, finish)
+        return apply_with_limits(records, "Decode", step, self._limits, finish)
 
 
 def column_names(columns: str | Iterable[str] | None) -> tuple[str, ...] | None:

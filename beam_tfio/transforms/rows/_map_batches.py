@@ -1,7 +1,6 @@
 """MapBatches."""
 
 import dataclasses
-import functools
 import inspect
 import threading
 import uuid
@@ -30,7 +29,7 @@ from beam_tfio.columns.conversion._frames import (
     to_frame,
 )
 from beam_tfio.storage._location import StorageOptions
-from beam_tfio.transforms._error_budget import Limits, Outcomes, Tolerant
+from beam_tfio.transforms._error_budget import Limits, Outcomes, Tolerant, apply_with_limits
 from beam_tfio.transforms._gathering import DoFnOutput, Gathering, GatherStep, Stamp, stamped
 from beam_tfio.transforms._upstream import Upstream, types_seen_in, unpack, upstream_of
 
@@ -98,7 +97,7 @@ class MapBatches(Tolerant):
             return unpack(blocks, Any, lambda: declared)
 
         step = GatherStep(_Map(self._function, self._limits), upstream.argument())
-        return self._apply(rows, "Map", step, finish)
+        return apply_with_limits(rows, "Map", step, self._limits, finish)
 
 
 @dataclass
@@ -185,9 +184,8 @@ class _Map(Gathering):
     def _map(self, block: Block, stamp: Stamp, types: KnownTypes) -> Iterator[DoFnOutput]:
         # Not in `setup`: a worker that gets no rows builds nothing.
         instance = self._instance = self._instance or self._function.instance()
-        wrap = functools.partial(stamped, stamp=stamp)
         if self._limits is None:
-            yield from map(wrap, self._function.call(instance, block, types))
+            yield from (stamped(one, stamp) for one in self._function.call(instance, block, types))
             return
         attempts = set_apart(
             lambda some: list(self._function.call(instance, some, types)), block, Exception
@@ -197,7 +195,7 @@ class _Map(Gathering):
                 raise result  # No row is to blame.
             if isinstance(result, Exception):
                 kind = "" if isinstance(result, BeamTfioError) else f"{type(result).__name__}: "
-                yield self._outcomes.bad(failure_of(part, kind + str(result).rstrip(".")), wrap)
+                yield self._outcomes.bad(failure_of(part, kind + str(result).rstrip(".")), stamp)
             else:
-                yield from self._outcomes.good(len(part), wrap)
-                yield from map(wrap, result)
+                yield from self._outcomes.good(len(part), stamp)
+                yield from (stamped(one, stamp) for one in result)

@@ -1,7 +1,5 @@
 """What a pipeline's runner and options say about how it will be run."""
 
-import os
-
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
     DebugOptions,
@@ -11,11 +9,9 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
 )
 
+from beam_tfio._threads import cores
+
 _ASSUMED_CLUSTER_SLOTS = 64
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def runner_name(pipeline: beam.Pipeline) -> str:
