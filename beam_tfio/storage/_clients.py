@@ -1,36 +1,31 @@
 """A store's clients: one that all threads share, or a pool that lends each to one at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from beam_tfio._errors import BeamTfioError
 from beam_tfio._threads import is_shutting_down
 from beam_tfio.storage.stores._faults import FaultKind, kind_of_fault
-from beam_tfio.storage.stores._store import Store
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client, Store
 
 _PATIENCE_SECONDS = 2.0
 
 
 class Clients:
-    def __init__(self, store: Store, connect: Callable[[], AbstractFileSystem]) -> None:
+    def __init__(self, store: Store, connect: Callable[[], Client]) -> None:
         self._store = store
         self._connect = connect
         self._logins = threading.Semaphore(store.logins)
         self._returned = threading.Condition()
-        self._idle: list[AbstractFileSystem] = []
+        self._idle: list[Client] = []
         self._open = 0
-        self._shared: AbstractFileSystem | None = None
+        self._shared: Client | None = None
 
-    def take(self) -> AbstractFileSystem:
+    def take(self) -> Client:
         if self._store.shares_client:
             return self._shared_client()
         with self._returned:
@@ -48,7 +43,7 @@ class Clients:
             self._forget(1)
             raise
 
-    def give_back(self, client: AbstractFileSystem, *, is_broken: bool) -> None:
+    def give_back(self, client: Client, *, is_broken: bool) -> None:
         if self._store.shares_client:
             return
         with self._returned:
@@ -66,7 +61,7 @@ class Clients:
             self._open -= count
             self._returned.notify(count)
 
-    def _shared_client(self) -> AbstractFileSystem:
+    def _shared_client(self) -> Client:
         with self._returned:
             if self._shared is None:
                 self._shared = self._connect()
@@ -98,7 +93,7 @@ class Loan:
         if clients:
             clients.give_back(self.client, is_broken=self._is_broken)
 
-    def __enter__(self) -> AbstractFileSystem:
+    def __enter__(self) -> Client:
         return self.client
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
@@ -120,6 +115,6 @@ class _CallersThread(ThreadPoolExecutor):
 _POOLS: dict[tuple[int, Hashable], Clients] = {}
 
 
-def pool_for(server: Hashable, store: Store, connect: Callable[[], AbstractFileSystem]) -> Clients:
+def pool_for(server: Hashable, store: Store, connect: Callable[[], Client]) -> Clients:
     """The same pool for all of a process's URLs on one server, so that its limits hold."""
     return _POOLS.setdefault((os.getpid(), server), Clients(store, connect))

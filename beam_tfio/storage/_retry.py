@@ -1,19 +1,15 @@
 """Waiting out transient storage faults, and turning the others into our errors."""
 
-from __future__ import annotations
-
 import logging
 import random
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from beam_tfio._errors import AccessDeniedError, BeamTfioError, StorageError
 from beam_tfio.storage._location import Location
 from beam_tfio.storage.stores._faults import FaultKind, kind_of_fault
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client
 
 T = TypeVar("T")
 
@@ -51,7 +47,7 @@ def retrying(action: str, location: Location, call: Callable[[], T]) -> T:
             attempts.wait_or_raise(error)
 
 
-def with_client(action: str, location: Location, call: Callable[[AbstractFileSystem], T]) -> T:
+def with_client(action: str, location: Location, call: Callable[[Client], T]) -> T:
     """`retrying`, for a call that takes a client of the location's store."""
 
     def attempt() -> T:

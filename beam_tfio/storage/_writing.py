@@ -1,13 +1,11 @@
 """Creating single files."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from beam_tfio._errors import StorageError
 from beam_tfio._threads import is_shutting_down
@@ -17,9 +15,7 @@ from beam_tfio.storage._location import Location
 from beam_tfio.storage._reading import read_all
 from beam_tfio.storage._retry import retrying, storage_error, with_client
 from beam_tfio.storage.shards._moving import Move, in_directory, move_all
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client
 
 _SYNC_STEP_BYTES = 16 << 20
 
@@ -128,7 +124,7 @@ def write_whole(location: Location, chunks: Iterable[bytes], via: Location | Non
 def put(location: Location, content: bytes) -> None:
     """Writes a small file in place, where a reader may see it half written."""
 
-    def attempt(client: AbstractFileSystem) -> None:
+    def attempt(client: Client) -> None:
         with _open_new(location, client) as stream:
             stream.write(content)
             location.store.make_durable(stream)
@@ -139,7 +135,7 @@ def put(location: Location, content: bytes) -> None:
 def create(location: Location, content: bytes, via: Location) -> bool:
     """Like `write_whole`. Where the store has an exclusive create, a taken name gives False."""
 
-    def attempt(client: AbstractFileSystem) -> bool:
+    def attempt(client: Client) -> bool:
         store = location.store
         return in_directory(
             via, client, lambda: store.create(client, location.path, content, via.path)
@@ -157,5 +153,5 @@ def create(location: Location, content: bytes, via: Location) -> bool:
     return True
 
 
-def _open_new(location: Location, client: AbstractFileSystem) -> IO[bytes]:
+def _open_new(location: Location, client: Client) -> IO[bytes]:
     return in_directory(location, client, lambda: location.store.open(client, location.path, "wb"))

@@ -1,10 +1,8 @@
 """Moving and removing files. A source is given up only once its target is known to be whole."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from beam_tfio._errors import StorageError
 from beam_tfio._threads import map_concurrently
@@ -13,9 +11,7 @@ from beam_tfio.storage._listing import Entry, Listings, stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._reading import read_chunks
 from beam_tfio.storage._retry import retrying, with_client
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client
 
 T = TypeVar("T")
 Guard = Callable[[], None]
@@ -59,7 +55,7 @@ def move_all(moves: Sequence[Move], guard: Guard = _allow) -> None:
 
 
 def remove(location: Location, guard: Guard = _allow) -> None:
-    def attempt(client: AbstractFileSystem) -> None:
+    def attempt(client: Client) -> None:
         guard()
         with contextlib.suppress(FileNotFoundError):
             location.store.remove(client, location.path)
@@ -78,7 +74,7 @@ def remove_directory_if_empty(directory: Location) -> None:
             directory.store.remove_directory(client, directory.path)
 
 
-def in_directory(file: Location, client: AbstractFileSystem, call: Callable[[], T]) -> T:
+def in_directory(file: Location, client: Client, call: Callable[[], T]) -> T:
     """Makes a call that creates `file`, and first its directory if that turns out to be missing."""
     store = file.store
     # Another thread may make the directory meanwhile, and another job's commit may remove it.
@@ -93,7 +89,7 @@ def _rename_or_copy(step: Move, guard: Guard) -> bool:
     """Makes one move, and returns whether the source is surely gone."""
     source, target = step.source, step.target
 
-    def attempt(client: AbstractFileSystem) -> bool:
+    def attempt(client: Client) -> bool:
         guard()
         try:
             return in_directory(

@@ -1,18 +1,13 @@
 """Local disk, SFTP and WebHDFS: stores with directories, where a move is a rename."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-from beam_tfio.storage.stores._store import Store
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client, Store
 
 
 class LocalDisk(Store):
@@ -21,9 +16,7 @@ class LocalDisk(Store):
     shares_client = True
     moves_are_certain = True
 
-    def open(
-        self, client: AbstractFileSystem, path: str, mode: str, **options: object
-    ) -> IO[bytes]:
+    def open(self, client: Client, path: str, mode: str, **options: object) -> IO[bytes]:
         return open(path, mode)
 
     def make_durable(self, stream: IO[bytes]) -> None:
@@ -45,7 +38,7 @@ class LocalDisk(Store):
             finally:
                 os.close(descriptor)
 
-    def create(self, client: AbstractFileSystem, path: str, content: bytes, scratch: str) -> bool:
+    def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         # A hard link gives the file its name and its content at once. O_EXCL would show it empty.
         try:
             with open(scratch, "wb") as file:
@@ -62,20 +55,20 @@ class LocalDisk(Store):
             with contextlib.suppress(FileNotFoundError):
                 os.remove(scratch)
 
-    def rename_or_copy(self, client: AbstractFileSystem, source: str, target: str) -> bool:
+    def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
         os.replace(source, target)
         return True
 
     def abort(self, stream: IO[bytes]) -> None:
         stream.close()
 
-    def remove(self, client: AbstractFileSystem, path: str) -> None:
+    def remove(self, client: Client, path: str) -> None:
         os.remove(path)
 
-    def make_directory(self, client: AbstractFileSystem, path: str) -> None:
+    def make_directory(self, client: Client, path: str) -> None:
         os.makedirs(path, exist_ok=True)
 
-    def remove_directory(self, client: AbstractFileSystem, path: str) -> None:
+    def remove_directory(self, client: Client, path: str) -> None:
         os.rmdir(path)
 
 
@@ -98,7 +91,7 @@ class _FileServer(Store):
     def url_to_connect(self, url: str) -> str:
         return url.removesuffix(self.path(None, url)) + "/"
 
-    def path(self, filesystem: AbstractFileSystem, url: str) -> str:
+    def path(self, filesystem: Client, url: str) -> str:
         return "/" + url.partition("://")[2].partition("/")[2]
 
 
@@ -109,19 +102,17 @@ class Sftp(_FileServer):
     logins = 4  # By default sshd starts to turn logins away when 10 are under way.
     moves_are_certain = True  # fsspec uses OpenSSH's POSIX rename.
 
-    def remove(self, client: AbstractFileSystem, path: str) -> None:
+    def remove(self, client: Client, path: str) -> None:
         client.ftp.remove(path)  # fsspec would first ask whether it is a directory.
 
-    def disconnect(self, client: AbstractFileSystem) -> None:
+    def disconnect(self, client: Client) -> None:
         client.client.close()
 
 
 class WebHdfs(_FileServer):
     fetches_ranges = True
 
-    def fetch(
-        self, client: AbstractFileSystem, path: str, start: int, stop: int, version: str | None
-    ) -> bytes:
+    def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:
         # fsspec's file would take a DataNode's error page for the content.
         answer = client._call("OPEN", path=path, offset=start, length=stop - start, redirect=False)
         if datanode := answer.headers.get("Location"):
@@ -129,11 +120,11 @@ class WebHdfs(_FileServer):
             answer.raise_for_status()
         return bytes(answer.content)
 
-    def rename_or_copy(self, client: AbstractFileSystem, source: str, target: str) -> bool:
+    def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
         # Onto a name that is taken, a plain RENAME does nothing and answers `false`, which fsspec
         # ignores. A gateway may not know this option, so the move is checked all the same.
         client._call("RENAME", "put", source, destination=target, renameoptions="OVERWRITE")
         return True
 
-    def remove_directory(self, client: AbstractFileSystem, path: str) -> None:
+    def remove_directory(self, client: Client, path: str) -> None:
         client.rm(path, recursive=False)

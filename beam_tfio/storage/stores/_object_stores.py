@@ -1,20 +1,15 @@
 """S3, Google Cloud Storage and Azure Blob Storage."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import errno
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import google_crc32c
 
 from beam_tfio._threads import CONCURRENT_REQUESTS
-from beam_tfio.storage.stores._store import Store
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client, Store
 
 _COPY_POLL_SECONDS = (0.05, 2.0)
 
@@ -26,7 +21,7 @@ class ObjectStore(Store):
     moves_are_certain = True
     fetches_ranges = True
 
-    def create(self, client: AbstractFileSystem, path: str, content: bytes, scratch: str) -> bool:
+    def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         client.pipe_file(path, content, mode="create")
         return True
 
@@ -37,9 +32,7 @@ class S3(ObjectStore):
         config = {"max_pool_connections": CONCURRENT_REQUESTS}
         return options | {"config_kwargs": config | (options.get("config_kwargs") or {})}
 
-    def fetch(
-        self, client: AbstractFileSystem, path: str, start: int, stop: int, version: str | None
-    ) -> bytes:
+    def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:
         # s3fs pins an ETag only in a file object, which costs a request to open.
         bucket, key, version_id = client.split_path(path)
         request = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
@@ -58,7 +51,7 @@ class S3(ObjectStore):
     def vouches_for(self, content: bytes, version: str | None) -> bool:
         return True
 
-    def create(self, client: AbstractFileSystem, path: str, content: bytes, scratch: str) -> bool:
+    def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         try:
             return super().create(client, path, content, scratch)
         except OSError as error:
@@ -74,9 +67,7 @@ class Gcs(ObjectStore):
         generation = info.get("generation")
         return f"{generation}:{info.get('crc32c')}" if generation else None
 
-    def fetch(
-        self, client: AbstractFileSystem, path: str, start: int, stop: int, version: str | None
-    ) -> bytes:
+    def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:
         generation = version and version.partition(":")[0]
         content: bytes = client.cat_file(path, start=start, end=stop, generation=generation)
         return content
@@ -94,9 +85,7 @@ class Azure(ObjectStore):
         # A listing has it without the quotes that a look-up has.
         return '"' + etag.strip('"') + '"' if (etag := info.get("etag")) else None
 
-    def fetch(
-        self, client: AbstractFileSystem, path: str, start: int, stop: int, version: str | None
-    ) -> bytes:
+    def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:
         async def get() -> Any:
             pin = {"if_match": version} if version else {}
             async with _blob(client, path) as blob:
@@ -108,7 +97,7 @@ class Azure(ObjectStore):
     def vouches_for(self, content: bytes, version: str | None) -> bool:
         return True
 
-    def rename_or_copy(self, client: AbstractFileSystem, source: str, target: str) -> bool:
+    def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
         async def copy() -> None:
             async with _blob(client, source) as original, _blob(client, target) as blob:
                 status = (await blob.start_copy_from_url(original.url))["copy_status"]
@@ -124,12 +113,12 @@ class Azure(ObjectStore):
         return False
 
 
-def _blob(client: AbstractFileSystem, path: str) -> Any:
+def _blob(client: Client, path: str) -> Any:
     container, name, _ = client.split_path(path)
     return client.service_client.get_blob_client(container, name)
 
 
-def _run(client: AbstractFileSystem, coroutine_function: Callable[[], Awaitable[Any]]) -> Any:
+def _run(client: Client, coroutine_function: Callable[[], Awaitable[Any]]) -> Any:
     from fsspec.asyn import sync
 
     return sync(client.loop, coroutine_function)

@@ -1,16 +1,17 @@
 """What is assumed of a filesystem of which nothing is known."""
 
-from __future__ import annotations
-
 import datetime
 import shutil
 from collections.abc import Callable, Mapping
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from beam_tfio._threads import CONCURRENT_REQUESTS
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
+
+Client: TypeAlias = "AbstractFileSystem"
+"""An fsspec filesystem. The name is quoted so that work on local files never imports fsspec."""
 
 _VERSION_FIELDS = ("ETag", "etag", "mtime", "modificationTime", "Last-Modified", "CRC", "created")
 
@@ -18,7 +19,7 @@ _VERSION_FIELDS = ("ETag", "etag", "mtime", "modificationTime", "Last-Modified",
 class Store:
     """How a kind of filesystem is used. Subclasses override what differs.
 
-    The methods take a client, which is an fsspec filesystem, and paths as it spells them.
+    The methods take a client, and paths as it spells them.
 
     Paths are literal, so only fsspec's single-file calls are used: the bulk ones expand globs.
     """
@@ -42,11 +43,11 @@ class Store:
     def url_to_connect(self, url: str) -> str:
         return url
 
-    def server(self, filesystem: AbstractFileSystem, url: str) -> object:
+    def server(self, filesystem: Client, url: str) -> object:
         """A value that is equal for URLs on one server."""
         return filesystem._get_kwargs_from_urls(url)
 
-    def path(self, filesystem: AbstractFileSystem, url: str) -> str:
+    def path(self, filesystem: Client, url: str) -> str:
         path: str = filesystem._strip_protocol(url)
         return path
 
@@ -57,9 +58,7 @@ class Store:
             value = value.timestamp()  # Some filesystems list a number and look up a datetime.
         return None if value is None else str(value)
 
-    def fetch(
-        self, client: AbstractFileSystem, path: str, start: int, stop: int, version: str | None
-    ) -> bytes:
+    def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:
         """One ranged request, which asks for this version if the store can."""
         content: bytes = client.cat_file(path, start=start, end=stop)
         return content
@@ -68,9 +67,7 @@ class Store:
         """Whether what `fetch` gave is surely of that version. If not, the file is looked up."""
         return False
 
-    def open(
-        self, client: AbstractFileSystem, path: str, mode: str, **options: object
-    ) -> IO[bytes]:
+    def open(self, client: Client, path: str, mode: str, **options: object) -> IO[bytes]:
         stream: IO[bytes] = client.open(path, mode, **options)
         return stream
 
@@ -84,14 +81,14 @@ class Store:
     def sync_directory(self, path: str) -> None:
         """Makes the changes to a directory so far outlast a power cut."""
 
-    def create(self, client: AbstractFileSystem, path: str, content: bytes, scratch: str) -> bool:
+    def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         """Writes a whole file in one step, or raises FileExistsError if the name is taken.
 
         Returns False, and does nothing, if the store has no exclusive create.
         """
         return False
 
-    def rename_or_copy(self, client: AbstractFileSystem, source: str, target: str) -> bool:
+    def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
         """Moves a file, and returns whether it renamed. After a copy the source is still there."""
         from fsspec import AbstractFileSystem
 
@@ -122,15 +119,15 @@ class Store:
         else:
             stream.close()
 
-    def remove(self, client: AbstractFileSystem, path: str) -> None:
+    def remove(self, client: Client, path: str) -> None:
         client.rm_file(path)
 
-    def make_directory(self, client: AbstractFileSystem, path: str) -> None:
+    def make_directory(self, client: Client, path: str) -> None:
         client.makedirs(path, exist_ok=True)
 
-    def remove_directory(self, client: AbstractFileSystem, path: str) -> None:
+    def remove_directory(self, client: Client, path: str) -> None:
         """Fails if it is not empty."""
         client.rmdir(path)
 
-    def disconnect(self, client: AbstractFileSystem) -> None:
+    def disconnect(self, client: Client) -> None:
         """Called for a client that will not be used again."""
