@@ -87,7 +87,7 @@ class Compression:
     @classmethod
     def parse(cls, compression_type: CompressionType, level: int | None = None) -> "Compression":
         if not hasattr(compression_type, "compression_type"):
-            return cls(_codec_named(compression_type), level).checked()
+            return cls(_codec_named(compression_type), level)
         options: Any = compression_type
         bits = _or(options.window_bits, zlib.MAX_WBITS)
         return cls(
@@ -96,16 +96,16 @@ class Compression:
             bits - 16 if bits > 16 else bits,  # zlib adds 16 to ask for a gzip header.
             _or(options.mem_level, zlib.DEF_MEM_LEVEL),
             _or(options.compression_strategy, zlib.Z_DEFAULT_STRATEGY),
-        ).checked()
+        )
 
     def for_name(self, name: str) -> "Compression":
         """The compression for writing this file. `auto` follows the extension, as in Beam."""
         if self.codec != AUTO:
             return self
         codec = _BY_EXTENSION.get("." + name.lower().rpartition(".")[2]) if "." in name else None
-        return Compression(codec or PLAIN, self.level).checked()
+        return Compression(codec or PLAIN, self.level)
 
-    def checked(self) -> "Compression":
+    def __post_init__(self) -> None:
         if self.level is not None and self.codec == PLAIN:
             raise OptionError(
                 "compression_level is set but the output is not compressed. "
@@ -116,7 +116,6 @@ class Compression:
         _check_range("window_bits", self.window_bits, 9, 15)
         _check_range("mem_level", self.memory_level, 1, 9)
         _check_range("compression_strategy", self.strategy, 0, 4)
-        return self
 
 
 def recognise(head: bytes) -> str:

@@ -8,13 +8,7 @@ from typing import Any
 
 from beam_tfio._errors import StorageError
 from beam_tfio.storage._clients import Loan
-from beam_tfio.storage._listing import (
-    Entry,
-    Listings,
-    local_entry,
-    look_up,
-    stat,
-)
+from beam_tfio.storage._listing import Entry, Listings, local_entry, look_up, stat
 
 _READAHEAD_BYTES = 256 << 10
 

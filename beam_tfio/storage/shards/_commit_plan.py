@@ -51,10 +51,6 @@ class CommitPlan:
         """The runs whose temporary files it moves."""
         return {run_of(step.source) for step in self.moves}
 
-    def changed_names(self) -> list[str]:
-        files = [*(step.target for step in self.shards), *self.old_shards]
-        return [relative_name(file, self.prefix) for file in files]
-
     def to_json(self) -> bytes:
         def name(file: Location) -> str:
             return relative_name(file, self.prefix)
@@ -112,7 +108,8 @@ def read_plan(entry: Entry) -> CommitPlan:
 def refuse_if_concerned(entry: Entry, selects: Callable[[str], bool]) -> None:
     """Refuses a read of files that a plan changes. `selects` says which names are read."""
     plan = read_plan(entry)
-    if any(map(selects, plan.changed_names())):
+    changed = [*(step.target for step in plan.shards), *plan.old_shards]
+    if any(selects(relative_name(file, plan.prefix)) for file in changed):
         raise UnfinishedCommitError(
             f"The commit of {plan.prefix} is unfinished, so its files may be a mix of old and new. "
             f"Wait for its job, or if that was stopped, run {plan.remedy}."

@@ -50,10 +50,16 @@ class ShardNames:
         return str(self.directory.child(self.pattern))
 
     def name(self, shard: int, count: int, window: Mapping[str, str] | None = None) -> str:
-        values = {"S": shard, "N": count, "U": uuid.uuid4().int, "W": None, "V": None}
-        values_here = {**values, **(window or {})}
+        values: dict[str, object] = {
+            "S": shard,
+            "N": count,
+            "U": uuid.uuid4().int,
+            "W": None,
+            "V": None,
+        }
+        values |= window or {}
         return "".join(
-            str(values_here[part[0]]).rjust(len(part), " " if part[0] in "WV" else "0")
+            str(values[part[0]]).rjust(len(part), " " if part[0] in "WV" else "0")
             if i % 2
             else part
             for i, part in enumerate(self._parts)

@@ -67,14 +67,11 @@ class ShardLimits:
     """As stored, and roughly: a compressor holds some of its output back."""
 
     def __post_init__(self) -> None:
-        limits = {
-            "max_records_per_shard": self.max_records,
-            "max_bytes_per_shard": self.max_bytes,
-            "target_bytes_per_shard": self.target_bytes,
-        }
-        for name, limit in limits.items():
+        for name, limit in vars(self).items():
             if limit is not None and (not isinstance(limit, int) or limit < 1):
-                raise OptionError(f"{name} must be a positive whole number, got {limit!r}.")
+                raise OptionError(
+                    f"{name}_per_shard must be a positive whole number, got {limit!r}."
+                )
 
     def __bool__(self) -> bool:
         return self != ShardLimits()

@@ -16,43 +16,34 @@ class FaultKind(enum.Enum):
 _FULL_ERRNOS = {errno.EDQUOT, errno.EFBIG, errno.ENOSPC}
 _PERMANENT_ERRNOS = {errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOSYS, errno.EROFS}
 # By name, because the libraries are optional and share no base class. The nearest class decides.
-_BY_CLASS_NAME = {
-    **dict.fromkeys(
-        [
-            "PermissionError",
-            "AuthenticationException",  # paramiko
-            "ClientAuthenticationError",  # Azure
-            "NoCredentialsError",  # botocore
-        ],
-        FaultKind.DENIED,
-    ),
-    **dict.fromkeys(
-        [
-            "FileExistsError",
-            "FileNotFoundError",
-            "IsADirectoryError",
-            "NotADirectoryError",
-            "BadHostKeyException",  # paramiko
-        ],
-        FaultKind.PERMANENT,
-    ),
-    **dict.fromkeys(
-        [
-            "OSError",
-            "EOFError",
-            "ClientConnectionError",  # aiohttp
-            "ClientPayloadError",
-            "ConnectionError",  # botocore
-            "HTTPClientError",
-            "IncompleteRead",  # urllib3
-            "IncompleteReadError",
-            "ProtocolError",
-            "ServiceRequestError",  # Azure
-            "ServiceResponseError",
-            "SSHException",  # paramiko, also when sshd turns a login away
-        ],
-        FaultKind.TRANSIENT,
-    ),
+_CLASS_NAMES = {
+    FaultKind.DENIED: {
+        "PermissionError",
+        "AuthenticationException",  # paramiko
+        "ClientAuthenticationError",  # Azure
+        "NoCredentialsError",  # botocore
+    },
+    FaultKind.PERMANENT: {
+        "FileExistsError",
+        "FileNotFoundError",
+        "IsADirectoryError",
+        "NotADirectoryError",
+        "BadHostKeyException",  # paramiko
+    },
+    FaultKind.TRANSIENT: {
+        "OSError",
+        "EOFError",
+        "ClientConnectionError",  # aiohttp
+        "ClientPayloadError",
+        "ConnectionError",  # botocore
+        "HTTPClientError",
+        "IncompleteRead",  # urllib3
+        "IncompleteReadError",
+        "ProtocolError",
+        "ServiceRequestError",  # Azure
+        "ServiceResponseError",
+        "SSHException",  # paramiko, also when sshd turns a login away
+    },
 }
 # gcsfs has only this text for a 403, and paramiko for a login with no key and no password.
 _DENIED_TEXTS = ("Forbidden", "No authentication methods")
@@ -69,8 +60,9 @@ def kind_of_fault(error: BaseException) -> FaultKind:
         return FaultKind.TRANSIENT if is_transient else FaultKind.PERMANENT
     if isinstance(error, OSError) and error.errno in _FULL_ERRNOS | _PERMANENT_ERRNOS:
         return FaultKind.FULL if error.errno in _FULL_ERRNOS else FaultKind.PERMANENT
-    kinds = (_BY_CLASS_NAME.get(base.__name__) for base in type(error).__mro__)
-    return next(filter(None, kinds), FaultKind.PERMANENT)
+    names = [base.__name__ for base in type(error).__mro__]
+    kinds = (kind for name in names for kind, known in _CLASS_NAMES.items() if name in known)
+    return next(kinds, FaultKind.PERMANENT)
 
 
 def _http_status(error: BaseException) -> int | None:
