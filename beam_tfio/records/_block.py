@@ -66,9 +66,6 @@ class RecordBlock(PackedBlock):
         return self.bounds[1:] - FOOTER_BYTES
 
     def __iter__(self) -> Iterator[bytes]:
-        return self.payloads()
-
-    def payloads(self) -> Iterator[bytes]:
         # One at a time, so that a large record's memory is reused while it is still in the cache.
         return map(self.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
 

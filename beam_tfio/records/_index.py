@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections import defaultdict
 from collections.abc import Sequence
 
 from beam_tfio._errors import ManifestError
@@ -28,20 +27,16 @@ def write_manifests(
     patterns: Sequence[Location], options: ReadOptions
 ) -> list[tuple[Location, Manifest]]:
     """Checks every record, then writes one manifest for each set of like-named files."""
-    sets: dict[str, dict[str, Entry]] = defaultdict(dict)
-    locations = {}
+    sets: dict[str, tuple[Location, dict[str, Entry]]] = {}
     for pattern, groups in zip(patterns, match_all(patterns), strict=True):
         entries = [entry for group in groups for entry in group.files]
         if not entries:
             raise no_match(pattern)
         for entry in entries:
             location = entry.location.parent.child(manifest_name(pattern_of(entry.name)))
-            locations[location.absolute_url] = location
-            sets[location.absolute_url][entry.name] = entry
-    written = [
-        (locations[url], _manifest_for(locations[url], entries, options))
-        for url, entries in sets.items()
-    ]
+            _, members = sets.setdefault(location.absolute_url, (location, {}))
+            members[entry.name] = entry
+    written = [(place, _manifest_for(place, members, options)) for place, members in sets.values()]
     for location, manifest in written:
         write_whole(location, [manifest.to_json()])
     return written

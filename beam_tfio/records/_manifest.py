@@ -2,8 +2,10 @@
 
 import itertools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -14,6 +16,8 @@ from beam_tfio.storage._reading import read_all
 from beam_tfio.storage._secrets import hide_url_secrets
 from beam_tfio.storage.shards._shard_file import TAIL_BYTES, Segment, Shard
 from beam_tfio.storage.shards._shard_names import ShardNames
+
+T = TypeVar("T")
 
 FORMAT = "beam-tfio-manifest"
 VERSION = 1
@@ -129,21 +133,15 @@ class Manifest:
             )
             total = sum(shard.records for shard in shards)
             _require(_field(document, "records", int) == total, "the record counts do not add up")
-            has_schema = document.get("schema") is not None
-            schema = orjson.dumps(_field(document, "schema", dict)) if has_schema else None
-            shares = _field(document, "shares", list) if "shares" in document else []
-            file_format = _field(document, "file_format", str)
-            made_by = (
-                orjson.dumps(_field(document, "made_by", dict)) if "made_by" in document else None
-            )
+            schema = _field(document, "schema", dict | None)
             return cls(
-                file_format,
+                _field(document, "file_format", str),
                 shards,
-                schema,
-                tuple(map(_parse_share, shares)),
-                made_by,
-                _parse_history(document),
-                _parse_partitioning(document),
+                None if schema is None else orjson.dumps(schema),
+                tuple(map(_parse_share, _optional(document, "shares", list, list) or ())),
+                _optional(document, "made_by", dict, orjson.dumps),
+                _optional(document, "history", dict, _parse_history),
+                _optional(document, "partitioning", dict, _parse_partitioning),
             )
         except (ValueError, orjson.JSONEncodeError) as error:
             raise ManifestError(
@@ -161,34 +159,23 @@ def manifest_of(names: ShardNames) -> Manifest | None:
     return read_manifest(entry) if entry else None
 
 
-def _parse_history(document: Any) -> History | None:
-    if "history" not in document:
-        return None
-    found = _field(document, "history", dict)
-    inputs, schema, job = (
-        None if found.get(name) is None else _field(found, name, kind)
-        for name, kind in (("inputs", list), ("input_schema", dict), ("job", str))
+def _parse_history(entry: object) -> History:
+    inputs = _field(entry, "inputs", list | None)
+    for row in inputs or ():
+        is_version = isinstance(row, list) and len(row) == 3 and isinstance(row[0], str)
+        _require(is_version, "an input is not a URL, a size and a version")
+    return History(
+        None if inputs is None else tuple(map(InputVersion._make, inputs)),
+        _field(entry, "input_schema", dict | None),
+        _field(entry, "job", str | None),
+        _field(entry, "added", int),
     )
-    _require(
-        all(
-            isinstance(row, list) and len(row) == 3 and isinstance(row[0], str)
-            for row in inputs or ()
-        ),
-        "an input is not a URL, a size and a version",
-    )
-    versions = None if inputs is None else tuple(map(InputVersion._make, inputs))
-    return History(versions, schema, job, _field(found, "added", int))
 
 
-def _parse_partitioning(document: Any) -> Partitioning | None:
-    if "partitioning" not in document:
-        return None
-    found = _field(document, "partitioning", dict)
-    records = _field(found, "records", dict)
+def _parse_partitioning(entry: object) -> Partitioning:
+    records, written = _field(entry, "records", dict), _field(entry, "written", list)
     _require(all(map(_is_count, records.values())), "a partition has no count")
-    return Partitioning(
-        _field(found, "schema", dict), records, tuple(_field(found, "written", list))
-    )
+    return Partitioning(_field(entry, "schema", dict), records, tuple(written))
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -200,11 +187,15 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 1 << 62
 
 
-def _field(parent: object, name: str, kind: type) -> Any:
+def _field(parent: object, name: str, kind: type | UnionType) -> Any:
     value = parent.get(name) if isinstance(parent, dict) else None
     fits = _is_count(value) if kind is int else isinstance(value, kind)
     _require(fits, f"{name!r} is missing or has the wrong type")
     return value
+
+
+def _optional(document: Any, name: str, kind: type, parse: Callable[[Any], T]) -> T | None:
+    return parse(_field(document, name, kind)) if name in document else None
 
 
 def _parse_share(entry: Any) -> Share:
@@ -235,13 +226,11 @@ def _parse_shard(entry: object) -> Shard:
     _require(bool(segments) and segments[0][:3] == (0, 0, 0), "a shard has no first segment")
     if len(segments) > 1:
         _require(shard.codec in (PLAIN, *DEFLATE_CODECS), f"{shard.codec} cannot be split")
-        _require(
-            all(
+        for before, after in itertools.pairwise(segments):
+            _require(
                 before.record < after.record
                 and before.offset < after.offset
-                and before.stored < after.stored < shard.size
-                for before, after in itertools.pairwise(segments)
-            ),
-            "a shard's segments are out of order",
-        )
+                and before.stored < after.stored < shard.size,
+                "a shard's segments are out of order",
+            )
     return shard

@@ -1,7 +1,6 @@
 """Writing record files."""
 
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, Self
 
 from beam_tfio._blocks import Block, ElementBuffer
@@ -95,12 +94,7 @@ class RecordWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *exception: object) -> None:
         if error_type is None:
             self.close()
         else:
