@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_tfio._errors import DataError
 from beam_tfio._threads import map_ahead
 from beam_tfio.columns._arrays import is_list
-from beam_tfio.columns._joining import concat
+from beam_tfio.columns._schema import in_lists
 from beam_tfio.examples._decode_kernels import BYTES_LIST, HAS_LISTS
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64, features_of, parse
 from beam_tfio.examples._payloads import Payloads
@@ -35,13 +35,11 @@ class FeatureSummary:
     def add(self, other: "FeatureSummary") -> None:
         if not other.present:
             return
-        assert other.min_length is not None
         self.kinds |= other.kinds
         self.is_sequence |= other.is_sequence
-        self.min_length = (
-            min(self.min_length or 0, other.min_length) if self.present else other.min_length
-        )
-        self.max_length = max(self.max_length or 0, other.max_length or 0)
+        lengths = self.min_length, self.max_length, other.min_length, other.max_length
+        known = [length for length in lengths if length is not None]
+        self.min_length, self.max_length = min(known), max(known)
         self.present += other.present
         self.is_text &= other.is_text
 
@@ -59,12 +57,9 @@ class ExampleSummary:
             feature, kind = self.features[name], self.only_kind(name)
             scalar = {INT64: pa.int64(), FLOAT: pa.float32(), None: pa.null()}.get(kind)
             scalar = (pa.string() if feature.is_text else pa.binary()) if scalar is None else scalar
-            if feature.is_sequence:
-                fields.append((name, pa.list_(pa.list_(scalar))))
-            elif not feature.present or feature.min_length == feature.max_length == 1:
-                fields.append((name, scalar))
-            else:
-                fields.append((name, pa.list_(scalar)))
+            is_value = not feature.present or feature.min_length == feature.max_length == 1
+            depth = 2 if feature.is_sequence else 0 if is_value else 1
+            fields.append((name, in_lists(scalar, depth)))
         return pa.schema(fields)
 
     def only_kind(self, name: str) -> str | None:
@@ -92,12 +87,12 @@ def summarise(blocks: Iterable[RecordBlock]) -> ExampleSummary:
     return merge_summaries(map_ahead(_summary_of, _in_groups(blocks), _THREADS))
 
 
-def _in_groups(blocks: Iterable[RecordBlock]) -> Iterator[list[RecordBlock]]:
+def _in_groups(blocks: Iterable[RecordBlock]) -> Iterator[list[Payloads]]:
     """Groups blocks for one scan, since each feature of a scan has a fixed cost."""
-    group: list[RecordBlock] = []
+    group: list[Payloads] = []
     nbytes = 0
-    for block in blocks:
-        group.append(block.with_schema(None))
+    for block in filter(len, blocks):
+        group.append(Payloads.of(block))
         if (nbytes := nbytes + block.nbytes) >= _GROUP_BYTES:
             yield group
             group, nbytes = [], 0
@@ -105,25 +100,21 @@ def _in_groups(blocks: Iterable[RecordBlock]) -> Iterator[list[RecordBlock]]:
         yield group
 
 
-def _summary_of(group: list[RecordBlock]) -> ExampleSummary:
-    block = concat(group)
-    assert isinstance(block, RecordBlock)
-    return merge_summaries(_summaries(block))
+def _summary_of(group: list[Payloads]) -> ExampleSummary:
+    return merge_summaries(_summaries(Payloads.joined(group)))
 
 
-def _summaries(block: RecordBlock) -> Iterator[ExampleSummary]:
-    if not is_worth_scanning(Payloads.of(block)):
-        yield from map(_of_record, block)
-        return
-    scan = Scan(Payloads.of(block))
-    if unusual := scan.unusual:
-        yield from map(_of_record, block.take(np.array(unusual)))
-        block = block.take(np.delete(np.arange(len(block)), unusual))
-        scan = Scan(Payloads.of(block))
-    if all(totals.has_one_type for totals in scan.features.values()):
-        yield _of_scan(scan)
-    else:
-        yield from map(_of_record, block)
+def _summaries(payloads: Payloads) -> Iterator[ExampleSummary]:
+    if is_worth_scanning(payloads):
+        scan = Scan(payloads)
+        if unusual := scan.unusual:
+            yield from map(_of_record, payloads.take(np.array(unusual)))
+            payloads = Payloads.of(payloads.take(np.delete(np.arange(len(payloads)), unusual)))
+            scan = Scan(payloads)
+        if all(totals.has_one_type for totals in scan.features.values()):
+            yield _of_scan(scan)
+            return
+    yield from map(_of_record, payloads)
 
 
 def _of_scan(scan: Scan) -> ExampleSummary:
