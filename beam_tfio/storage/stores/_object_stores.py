@@ -21,9 +21,6 @@ class ObjectStore(Store):
     moves_are_certain = True
     fetches_ranges = True
 
-    def vouches_for(self, content: bytes, version: str | None) -> bool:
-        return True  # Its `fetch` must pin the version, so that the store refuses any other.
-
     def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         client.pipe_file(path, content, mode="create")
         return True
@@ -50,6 +47,9 @@ class S3(ObjectStore):
                 body.close()
 
         return bytes(_run(client, get))
+
+    def vouches_for(self, content: bytes, version: str | None) -> bool:
+        return True
 
     def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:
         try:
@@ -93,6 +93,9 @@ class Azure(ObjectStore):
                 return await download.readall()
 
         return bytes(_run(client, get))
+
+    def vouches_for(self, content: bytes, version: str | None) -> bool:
+        return True
 
     def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
         async def copy() -> None:
