@@ -1,10 +1,13 @@
 """Choosing each column's type from the kinds of value seen in all of the data.
 
 What was seen is a set of kinds for a scalar, a one-item list for a list, or a dict for a struct.
+For lists that all look like a map's entries, it is a list of two items: the keys and the values.
 Two of these merge in any order to the same result, so the parts of an input can be surveyed apart.
 """
 
+import contextlib
 import enum
+import functools
 import logging
 from typing import Any, NamedTuple
 
@@ -50,7 +53,9 @@ def merge(first: Seen, second: Seen) -> Seen:
             for name in first | second
         }
     if isinstance(first, list) and isinstance(second, list):
-        return [merge(first[0], second[0])]
+        if len(first) == len(second):
+            return list(map(merge, first, second))
+        return [functools.reduce(merge, first + second)]
     if first == NOTHING or second == NOTHING:
         return second if first == NOTHING else first
     return _as_kinds(first) | _as_kinds(second)
@@ -68,7 +73,9 @@ def check_width(seen: dict[str, Seen]) -> None:
 def _count_names(seen: Seen) -> int:
     if isinstance(seen, dict):
         return sum(map(_count_names, seen.values()))
-    return _count_names(seen[0]) if isinstance(seen, list) else CellKind.FROM_CSV not in seen
+    if isinstance(seen, list):
+        return _count_names(functools.reduce(merge, seen))
+    return CellKind.FROM_CSV not in seen
 
 
 def resolve(seen: Seen, name: str) -> pa.DataType:
@@ -76,7 +83,7 @@ def resolve(seen: Seen, name: str) -> pa.DataType:
         fields = [(key, resolve(inner, f"{name}.{key}")) for key, inner in seen.items()]
         return pa.struct(fields) if fields else pa.null()
     if isinstance(seen, list):
-        return pa.list_(resolve(seen[0], name))
+        return _list_or_map(functools.reduce(merge, seen), name)
     strays = {kind for kind in seen if isinstance(kind, Stray)}
     if strays:
         _LOG.warning(
@@ -108,6 +115,15 @@ _TYPES = [
     ({CellKind.TEXT, CellKind.NON_FINITE}, pa.string()),
     ({CellKind.TEXT, CellKind.NON_FINITE, CellKind.BYTES}, pa.binary()),
 ]
+
+
+def _list_or_map(items: Seen, name: str) -> pa.DataType:
+    """A list; or a map if the items are pairs, and no one type holds their keys and values."""
+    if not (isinstance(items, list) and len(items) == 2 and items[0]):
+        return pa.list_(resolve(items, name))
+    with contextlib.suppress(DataError):
+        return pa.list_(resolve(items, name))
+    return pa.map_(resolve(items[0], name), resolve(items[1], name))
 
 
 def _as_kinds(seen: Seen) -> Seen:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import decimal
 import functools
+import itertools
 import json
 import math
 import re
@@ -14,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_tfio._blocks import bounds_of
 from beam_tfio._errors import BadRowsError, DataError
 from beam_tfio.columns._arrays import (
     is_list,
@@ -27,8 +29,8 @@ from beam_tfio.columns._arrays import (
 )
 from beam_tfio.columns._bad_rows import naming_bad_cells
 from beam_tfio.columns._casts import EXACT_IN_FLOAT64
-from beam_tfio.columns._conform import conform_column
-from beam_tfio.columns._schema import map_leaves, spell_type
+from beam_tfio.columns._conform import cast, conform_column
+from beam_tfio.columns._schema import canonical, map_leaves, spell_type
 from beam_tfio.examples._features import kind_for
 from beam_tfio.tables._guess import NOTHING, CellKind, Seen, merge
 
@@ -41,19 +43,21 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
     """What all of the values together hold. A row is an object, whatever its names."""
-    items, fields, kinds = [], defaultdict(list), set()
-    has_lists = has_objects = False
+    lists, fields, kinds = [], defaultdict(list), set()
+    has_objects = False
     for value in values:
         if isinstance(value, list):
-            has_lists = True
-            items += value
+            lists.append(value)
         elif isinstance(value, dict) and (are_rows or not _is_base64(value)):
             has_objects = True
             for name, item in value.items():
                 fields[name].append(item)
         elif value is not None:
             kinds.add(_kind_of(value))
-    seen = merge(frozenset(kinds), [survey_values(items)] if has_lists else NOTHING)
+    items = list(itertools.chain.from_iterable(lists))
+    are_entries = all(len(one) == 2 and _is_scalar(one[0]) for one in lists)
+    places = [items[0::2], items[1::2]] if are_entries else [items]
+    seen = merge(frozenset(kinds), list(map(survey_values, places)) if lists else NOTHING)
     return merge(seen, {n: survey_values(v) for n, v in fields.items()} if has_objects else NOTHING)
 
 
@@ -78,6 +82,9 @@ def as_written(data_type: pa.DataType) -> pa.DataType:
     """The type in which JSON holds values of `data_type`, from which they can be cast."""
 
     def written(leaf: pa.DataType) -> pa.DataType:
+        if pa.types.is_map(leaf):
+            entry = pa.struct({"key": leaf.key_type, "value": leaf.item_type})
+            return as_written(canonical(pa.list_(entry)))
         if pa.types.is_duration(leaf):
             return _SECONDS
         if pa.types.is_temporal(leaf) or pa.types.is_decimal(leaf):
@@ -96,6 +103,12 @@ def from_written(array: pa.Array, field: pa.Field) -> pa.Array:
     """Converts to the field's type, from text or from the type that `as_written` gives."""
 
     def parsed(values: pa.Array, target: pa.DataType) -> pa.Array:
+        if pa.types.is_map(target):
+            lengths, entries = list_parts(values)
+            sides = zip(entries.flatten(), (target.key_type, target.item_type), strict=True)
+            keys, items = (cast(parsed(side, canonical(kind)), kind) for side, kind in sides)
+            offsets = bounds_of(lengths)
+            return pa.MapArray.from_arrays(offsets, keys, items, target, mask=values.is_null())
         if pa.types.is_list(target) and is_list(values.type):
             lengths, items = list_parts(values)
             return list_array(lengths, parsed(items, target.value_type), nulls_of(values))
@@ -160,12 +173,18 @@ def _is_base64(value: dict[str, Any]) -> bool:
     return len(value) == 1 and isinstance(value.get("b64"), str)
 
 
+def _is_scalar(value: object) -> bool:
+    return _is_base64(value) if isinstance(value, dict) else not isinstance(value, list)
+
+
 def _coerced(value: Any, target: pa.DataType) -> Any:
     types, kind = pa.types, type(value)
     if value is None or (value == {} and types.is_null(target)):
         return None
     if types.is_list(target) and kind is list:
         return [_coerced(item, target.value_type) for item in value]
+    if kind is list and len(value) == 2 and getattr(target, "names", None) == ["key", "value"]:
+        value, kind = {"key": value[0], "value": value[1]}, dict  # An entry of a map.
     if types.is_struct(target) and kind is dict and value.keys() <= set(target.names):
         return {name: _coerced(item, target.field(name).type) for name, item in value.items()}
     if types.is_decimal(target) and kind in (int, float, decimal.Decimal):

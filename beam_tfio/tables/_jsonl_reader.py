@@ -225,7 +225,10 @@ def _finite(text: str) -> float:
 def _survey_array(array: pa.Array) -> Seen:
     types, data_type = pa.types, array.type
     if types.is_list(data_type):
-        return [_survey_array(array.flatten())]
+        items = array.flatten()
+        if types.is_nested(items.type) or pc.not_equal(array.value_lengths(), 2).true_count:
+            return [_survey_array(items)]
+        return [_survey_array(items[0::2]), _survey_array(items[1::2])]
     if types.is_struct(data_type) and "b64" not in data_type.names:
         return dict(zip(data_type.names, map(_survey_array, array.flatten()), strict=True))
     if array.null_count == len(array):

@@ -200,6 +200,76 @@ def test_columns_of_any_name_are_read_back_with_their_values(tmp_path, name, col
     assert pa.table(tfio.open_dataset(tmp_path / "out-*")).sort_by(columns[-1]) == table
 
 
+def map_table(key_type, item_type, *entries):
+    maps = pa.array(
+        [list(entries), [], None, [(entries[0][0], None)]], pa.map_(key_type, item_type)
+    )
+    inside = pa.StructArray.from_arrays([pa.ListArray.from_arrays(range(5), maps)], ["maps"])
+    return pa.table({"id": range(4), "map": maps, "inside": inside})
+
+
+MAPS_OF_PLAIN_VALUES = [
+    map_table(pa.string(), pa.int64(), ("a", 1), ("b", 2**63 - 1), ("a", 3)),
+    map_table(pa.string(), pa.float64(), ("a", 0.5), ("b", math.inf)),
+    map_table(pa.int64(), pa.string(), (1, "a")),
+    map_table(pa.binary(), pa.int64(), (b"\xff", 1)),
+    map_table(pa.string(), pa.list_(pa.bool_()), ("a", [True, False]), ("b", [])),
+    map_table(pa.string(), pa.struct({"x": pa.int64()}), ("a", {"x": 1})),
+    map_table(pa.string(), pa.map_(pa.string(), pa.int64()), ("a", [("b", 1)])),
+]
+OTHER_MAPS = [
+    map_table(pa.large_string(), pa.string(), ("a", "b")),
+    map_table(pa.string(), pa.null(), ("a", None)),
+    map_table(pa.binary(), pa.float32(), (b"\xff", 0.1)),
+    map_table(pa.date32(), pa.decimal128(30, 2), (datetime.date.max, decimal.Decimal("1.10"))),
+    map_table(pa.int8(), pa.timestamp("ns", "UTC"), (1, 1_000_000_001)),
+    map_table(pa.int8(), pa.time64("ns"), (1, 1_000_000_001)),
+    map_table(pa.int8(), pa.duration("ns"), (1, 2**62 + 1)),
+]
+
+
+def map_type_of(table):
+    return str(table["map"].type)
+
+
+@pytest.mark.parametrize("name", ["jsonl", "csv"])
+@pytest.mark.parametrize("table", MAPS_OF_PLAIN_VALUES + OTHER_MAPS, ids=map_type_of)
+def test_a_map_is_read_back_with_its_schema(tmp_path, name, table):
+    run(
+        pipeline()
+        | beam.Impulse()
+        | beam.Map(lambda _: table)
+        | tfio.WriteToTable(tmp_path / "out", format=name)
+    )
+    assert pa.table(tfio.open_dataset(tmp_path / "out-*", schema=table.schema)) == table
+
+
+@pytest.mark.parametrize("table", MAPS_OF_PLAIN_VALUES, ids=map_type_of)
+def test_a_map_in_json_lines_needs_no_schema_however_its_rows_are_divided(tmp_path, table):
+    lines = json_objects(RowBatch(table.to_batches()[0]).columns, len(table), b"\n").to_pylist()
+    (tmp_path / "whole.jsonl").write_bytes(b"".join(lines))
+    assert pa.table(tfio.open_dataset(tmp_path / "whole.jsonl")) == table
+    for index, line in enumerate(lines):
+        # Files with different codecs are surveyed apart.
+        (tmp_path / f"part{index}.jsonl").write_bytes(gzip.compress(line) if index % 2 else line)
+    assert pa.table(tfio.open_dataset(tmp_path / "part*")) == table
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ('[["a", 1], ["b", 2, 3]]', "mixes integers and text"),
+        ('["a", 1]', "mixes integers and text"),
+        ('[["a", 1], [null, 2]]', "line 1.*NULL valued keys"),
+        ('[["a", 1], null]', "line 1.*NULL valued keys"),
+    ],
+)
+def test_a_mixed_list_that_is_no_map_is_refused(tmp_path, cell, message):
+    (tmp_path / "in.jsonl").write_text(f'{{"x": {cell}}}\n')
+    with pytest.raises(tfio.DataError, match=message):
+        list(tfio.open_dataset(tmp_path / "in.jsonl"))
+
+
 def test_a_null_alone_on_its_line_is_still_a_row(tmp_path):
     _, (path,) = write(tmp_path, [{"a": 1}, {"a": None}], format="csv")
     assert csv_rows(path) == [["a"], ["1"], [""]]

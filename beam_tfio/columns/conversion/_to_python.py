@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 import pyarrow as pa
 
+from beam_tfio._blocks import Indices, bounds_of
 from beam_tfio.columns._arrays import as_tensor, is_list, list_parts, struct_parts
 from beam_tfio.columns.conversion._objects import is_objects, objects_in
 
@@ -42,8 +43,11 @@ def to_python(array: pa.Array) -> list[Any]:
         values = tensor.tolist()
     elif is_list(data_type):
         lengths, items = list_parts(array)
-        bounds = [0, *itertools.accumulate(lengths.tolist())]
-        values = list(map(to_python(items).__getitem__, map(slice, bounds, bounds[1:])))
+        values = _in_lists(to_python(items), bounds_of(lengths))
+    elif pa.types.is_map(data_type) and len(array):
+        bounds = array.offsets.to_numpy()
+        keys, items = map(to_python, array.values[bounds[0] : bounds[-1]].flatten())
+        values = _in_lists(list(zip(keys, items, strict=True)), bounds - bounds[0])
     elif pa.types.is_struct(data_type):
         values = list(to_dicts(struct_parts(array), len(array)))
     else:
@@ -59,6 +63,11 @@ def to_dicts(columns: Mapping[str, pa.Array], length: int) -> Iterator[dict[str,
         return ({} for _ in range(length))
     rows = zip(*map(to_python, columns.values()), strict=True)
     return map(dict, map(zip, itertools.repeat(list(columns)), rows))
+
+
+def _in_lists(items: list[Any], bounds: Indices) -> list[list[Any]]:
+    ends = bounds.tolist()
+    return list(map(items.__getitem__, map(slice, ends, ends[1:])))
 
 
 def _times(array: pa.Array) -> list[Any]:
