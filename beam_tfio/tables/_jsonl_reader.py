@@ -98,12 +98,9 @@ class JsonlReader:
     def _quick_table(self, run: TextChunk, schema: pa.Schema | None) -> pa.Table:
         data = run.data.removeprefix(b"\xef\xbb\xbf")
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        are_objects = lines == data.count(b"\n{") + data.startswith(b"{")
         # pyarrow takes a line of `null` for a row, and deep nesting overflows its stack.
-        if (
-            lines != data.count(b"\n{") + data.startswith(b"{")
-            or _nesting(_STRINGS.sub(b"", data) if _may_hide_depth(data) else data) > MAX_NESTING
-            or _is_sparse(data)
-        ):
+        if not are_objects or _is_too_deep(data) or _is_sparse(data):
             raise _NeedsCloserLook
         decoded(self.file, run)
         try:
@@ -166,25 +163,18 @@ def _columns_of(rows: ListBlock, schema: pa.Schema) -> RowBatch:
     return RowBatch.of(columns, len(rows), None, schema)
 
 
-def _may_hide_depth(data: bytes) -> bool:
-    """Whether there are enough brackets for deep nesting to hide among them.
-
-    Closing brackets inside strings could offset real opening ones.
-    """
-    opening = data.count(b"[") + data.count(b"{")
-    return opening > data.count(b"\n") + MAX_NESTING
-
-
-def _nesting(data: bytes) -> int:
-    steps = _STEPS[np.frombuffer(data, np.uint8)]
-    return int(np.cumsum(steps[steps != 0], dtype=np.int64).max(initial=0))
+def _is_too_deep(data: bytes) -> bool:
+    """Whether it nests deeper than the limit. Any line but the first must start with a brace."""
+    # A brace at the end of a line lies in no string, so it offsets the one that starts the next.
+    offset = data.count(b"}\n") or data.count(b"}\r\n")
+    if data.count(b"[") + data.count(b"{") - offset < MAX_NESTING:
+        return False
+    steps = _STEPS[np.frombuffer(_STRINGS.sub(b"", data), np.uint8)]
+    return bool(np.cumsum(steps[steps != 0], dtype=np.int64).max(initial=0) > MAX_NESTING)
 
 
 def _parse_line(text: str, keeps_digits: bool) -> dict[str, Any]:
-    if (
-        text.count("[") + text.count("{") > MAX_NESTING
-        and _nesting(_STRINGS.sub(b"", text.encode())) > MAX_NESTING
-    ):
+    if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(text.encode()):
         raise ValueError(f"the JSON is nested deeper than the limit of {MAX_NESTING}")
     number = decimal.Decimal if keeps_digits else _finite
     try:

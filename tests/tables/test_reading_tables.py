@@ -229,6 +229,7 @@ def test_a_schema_types_some_columns_and_refuses_to_change_a_value(tmp_path):
             '{"s": "' + "]" * 99_999 + '", "a": ' + "[" * 99_999 + "]" * 99_999 + "}\n",
             "deeper than the limit of 32",
         ),
+        ("t.jsonl", '{"}":\n' * 99_999 + "{}" + "}" * 99_999, "line 1: the line is not JSON"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
