@@ -1,5 +1,6 @@
 """What the text in a CSV column is, and its values in a given type."""
 
+import contextlib
 import decimal
 import json
 import re
@@ -80,13 +81,10 @@ def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
     if is_number:
         is_text = pc.invert(pc.match_substring_regex(tidy, _ANY_NUMBER))
         if is_text.true_count:
-            texts = zip(
-                pc.indices_nonzero(is_text).to_pylist(),
-                cells.filter(is_text).to_pylist(),
-                strict=True,
-            )
+            rows = pc.indices_nonzero(is_text).to_pylist()
+            reasons = (f"it holds {text[:40]!r}" for text in cells.filter(is_text).to_pylist())
             raise BadRowsError.of(
-                {row: misfit(field, f"it holds {text[:40]!r}") for row, text in texts}
+                {row: misfit(field, reason) for row, reason in zip(rows, reasons, strict=True)}
             )
     return _parsed(tidy, field)
 
@@ -96,10 +94,8 @@ def _strays(cells: pa.Array, example: str) -> list[Stray]:
 
     A code such as 00123 is no slip.
     """
-    sample = cells[:_SAMPLE_CELLS]
-    is_mostly_numbers = 2 * pc.match_substring_regex(sample, _DRESSED_NUMBER).true_count >= len(
-        sample
-    )
+    are_numbers = pc.match_substring_regex(cells[:_SAMPLE_CELLS], _DRESSED_NUMBER)
+    is_mostly_numbers = 2 * are_numbers.true_count >= len(are_numbers)
     is_code = example.isascii() and example.strip().lstrip("+").isdigit()
     return [Stray(example[:40])] if is_mostly_numbers and not is_code else []
 
@@ -123,9 +119,8 @@ def _tidied(cells: pa.Array, decimal: str | None) -> pa.Array:
     cells = pc.replace_substring(cells, "\u2212", "-")
     is_grouped = pc.match_substring_regex(cells, grouped_pattern(decimal))
     if is_grouped.true_count:
-        cells = pc.if_else(
-            is_grouped, pc.replace_substring_regex(cells, rf"[^\d+\-{decimal}]", ""), cells
-        )
+        ungrouped = pc.replace_substring_regex(cells, rf"[^\d+\-{decimal}]", "")
+        cells = pc.if_else(is_grouped, ungrouped, cells)
     return cells if decimal == "." else pc.replace_substring(cells, ",", ".")
 
 
@@ -153,13 +148,12 @@ def _integer_kind(cells: pa.Array) -> CellKind:
 
 
 def _parsed(cells: pa.Array, field: pa.Field) -> pa.Array:
+    if pa.types.is_integer(field.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(field.type)
+        # Spreadsheets and pandas write 3.0 for an integer in a column with gaps.
+        cells = pc.replace_substring_regex(cells, r"^\+?(-?\d+)(\.0*)?$", r"\1")
     if not pa.types.is_floating(field.type):
-        if pa.types.is_integer(field.type):
-            # Spreadsheets and pandas write 3.0 for an integer in a column with gaps.
-            try:
-                return cells.cast(field.type)
-            except pa.ArrowInvalid:
-                cells = pc.replace_substring_regex(cells, r"^\+?(-?\d+)(\.0*)?$", r"\1")
         return from_written(cells, field)
     values = conform_column(cells, field.with_type(pa.float64()))
     infinite = pc.is_inf(values)

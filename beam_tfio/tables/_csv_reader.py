@@ -1,6 +1,7 @@
 """Runs of CSV rows to columns: with pyarrow, or row by row where a run needs a closer look."""
 
 import functools
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,9 +35,8 @@ class CsvReader:
 
     def survey(self, run: TextChunk) -> tuple[Seen, list[BadRow]]:
         rows, malformed = self._cells(run)
-        seen = {
-            name: survey_cells(cells, self._decimal) for name, cells in rows.batch.columns.items()
-        }
+        columns = rows.batch.columns
+        seen = {name: survey_cells(cells, self._decimal) for name, cells in columns.items()}
         unnamed = {name: seen[name] | {CellKind.UNNAMED} for name in self.dialect.unnamed}
         return seen | unnamed, malformed
 
@@ -64,29 +64,27 @@ class CsvReader:
         return rows_that_fit(rows.batch, rows.lines, convert, malformed, rows.blank)
 
     def _cells(self, run: TextChunk) -> tuple[NumberedRows, list[BadRow]]:
-        quick = self._quick_cells(run)
-        return (quick, []) if quick else self._careful_cells(run)
+        body = self.body(run)
+        quick = self._quick_cells(body)
+        rows, malformed = (quick, []) if quick else self._careful_cells(body)
+        return self._without_blanks(rows), malformed
 
     def _has_doubt(self, run: TextChunk) -> bool:
         return self.dialect.decimal is None and has_number_with_comma(run.data, self.delimiter)
 
     def body(self, run: TextChunk) -> TextChunk:
         """The run without the header and what is above it."""
-        skipped = self.dialect.first_line - run.line
+        data, skipped = run.data, self.first_line - run.line
         if skipped <= 0:
-            return (
-                run._replace(data=run.data.removeprefix(b"\xef\xbb\xbf")) if run.line == 1 else run
-            )
-        pieces = run.data.split(self.file.newline, skipped)
-        return TextChunk(
-            pieces[-1] if len(pieces) > skipped else b"", self.dialect.first_line, run.offset
-        )
+            return run._replace(data=data.removeprefix(BOM_UTF8)) if run.line == 1 else run
+        pieces = data.split(self.file.newline, skipped)
+        return TextChunk(pieces[-1] if len(pieces) > skipped else b"", self.first_line, run.offset)
 
-    def _quick_cells(self, run: TextChunk) -> NumberedRows | None:
-        dialect, (data, line, _) = self.dialect, self.body(run)
+    def _quick_cells(self, body: TextChunk) -> NumberedRows | None:
+        dialect, (data, line, _) = self.dialect, body
         has_quotes = b'"' in data
         # pyarrow would take a first cell's U+FEFF for a byte order mark, and drop it.
-        if not data or dialect.has_padding or data.startswith(b"\xef\xbb\xbf"):
+        if not data or dialect.has_padding or data.startswith(BOM_UTF8):
             return None
         if has_quotes and not is_well_quoted(data, dialect.delimiter):
             return None
@@ -115,11 +113,10 @@ class CsvReader:
         starts = _row_starts(data, self.file.newline, table.num_rows)
         if len(starts) != table.num_rows:
             return None
-        return self._without_blanks(NumberedRows(RowBatch.of(columns, len(starts)), line + starts))
+        return NumberedRows(RowBatch.of(columns, len(starts)), line + starts)
 
-    def _careful_cells(self, run: TextChunk) -> tuple[NumberedRows, list[BadRow]]:
-        dialect, body = self.dialect, self.body(run)
-        names = list(dialect.names)
+    def _careful_cells(self, body: TextChunk) -> tuple[NumberedRows, list[BadRow]]:
+        dialect, names = self.dialect, list(self.dialect.names)
         good, lines, malformed = [], [], []
         text = decoded(self.file, body)
         for line, cells, source in parse_rows(
@@ -143,9 +140,7 @@ class CsvReader:
         columns = {
             name: pa.array([row[i] for row in good], pa.string()) for i, name in enumerate(names)
         }
-        return self._without_blanks(
-            NumberedRows(RowBatch.of(columns, len(good)), np.array(lines, np.int64))
-        ), malformed
+        return NumberedRows(RowBatch.of(columns, len(good)), np.array(lines, np.int64)), malformed
 
     def _with_nulls(self, cells: list[str], source: str) -> list[str | None]:
         """Makes empty cells null. The csv module does not tell them from `""`, so the text is walked."""
@@ -161,18 +156,11 @@ class CsvReader:
 
     def _without_blanks(self, rows: NumberedRows) -> NumberedRows:
         columns = rows.batch.columns.values()
-        if (
-            self._keeps_blank_rows
-            or len(columns) < 2
-            or not all(cells.null_count for cells in columns)
-        ):
+        if self._keeps_blank_rows or len(columns) < 2 or not all(c.null_count for c in columns):
             return rows
-        filled = np.flatnonzero(
-            np.any([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
-        )
-        return NumberedRows(
-            rows.batch.take(filled), rows.lines[filled], len(rows.batch) - len(filled)
-        )
+        is_filled = np.any([cells.is_valid().to_numpy(False) for cells in columns], axis=0)
+        kept = np.flatnonzero(is_filled)
+        return NumberedRows(rows.batch.take(kept), rows.lines[kept], len(rows.batch) - len(kept))
 
 
 def _row_starts(data: bytes, newline: bytes, rows: int) -> Indices:

@@ -37,15 +37,15 @@ _MARKED_NUMBER = {
 class Dialect:
     delimiter: str
     names: tuple[str, ...]
-    unnamed: frozenset[str]
-    """Names that we made up. Such a column is dropped if it is empty."""
     first_line: int
     """The first line after the header."""
-    decimal: str | None
+    unnamed: frozenset[str] = frozenset()
+    """Names that we made up. Such a column is dropped if it is empty."""
+    decimal: str | None = "."
     """None if the first rows do not show it. A point is then assumed, and `1,250` refused."""
-    has_padding: bool
+    has_padding: bool = False
     """A space follows each delimiter."""
-    quotes_all: bool
+    quotes_all: bool = False
     """Then `""` is an empty cell, not an empty text."""
     title_lines: int = 0
 
@@ -102,16 +102,14 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
     delimiter = delimiter or max(_DELIMITERS, key=fit)
     rows = _without_titles(everything := sample(delimiter), options)
     if not rows:
-        return Dialect(delimiter, (), frozenset(), 1 << 62, ".", False, False)
+        return Dialect(delimiter, (), first_line=1 << 62)
     header, place = rows[0], f"{file.entry.location}, line {rows[0].line}"
     if header.cells is None:
         raise DataError(
             f"{place}: a quote in the header is not closed, or has text after it. Mend it."
         )
-    has_header = options.header is not False
-    body = [
-        row.cells for row in rows[has_header:] if row.cells and len(row.cells) == len(header.cells)
-    ]
+    has_header, width = options.header is not False, len(header.cells)
+    body = [row.cells for row in rows[has_header:] if row.cells and len(row.cells) == width]
     if options.header is None and (body or len(rows) == 1):
         _refuse_if_data(place, header.cells, body)
     given = [cell.strip() if has_header else "" for cell in header.cells]
@@ -120,15 +118,15 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
         raise DataError(
             f"{place}: the column names {', '.join(map(repr, repeated))} occur more than once. Rename them."
         )
-    gaps = len(names) - 1
+    gaps = width - 1
     return Dialect(
         delimiter,
         names,
-        frozenset(names) - set(given) if has_header else frozenset(),
         header.line + (max(1, header.text.count(file.newline.decode())) if has_header else 0),
-        options.decimal or _decimal_mark(file, names, body),
+        unnamed=frozenset(names) - set(given) if has_header else frozenset(),
+        decimal=options.decimal or _decimal_mark(file, names, body),
         has_padding=gaps > 0 and header.text.count(delimiter + " ") >= gaps and delimiter != " ",
-        quotes_all=header.text.count('"') >= 2 * len(names),
+        quotes_all=header.text.count('"') >= 2 * width,
         title_lines=len(everything) - len(rows),
     )
 
@@ -142,7 +140,7 @@ def own_dialect(file: TextFile, delimiter: str, listed: Collection[str]) -> Dial
     # A name that a spreadsheet would run, such as @timestamp, was written after an apostrophe.
     unguarded = {f"'{name}": name for name in set(listed) - set(header.cells)}
     names = tuple(unguarded.get(cell, cell) for cell in header.cells)
-    return Dialect(delimiter, names, frozenset(), 1 + header.text.count("\n"), ".", False, False)
+    return Dialect(delimiter, names, first_line=1 + header.text.count("\n"))
 
 
 def _without_titles(rows: list[ParsedRow], options: TableOptions) -> list[ParsedRow]:
@@ -166,12 +164,8 @@ def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> Non
 
     if not any(is_numeric([cell]) for cell in header):
         return
-    numeric = [
-        index
-        for index in range(len(header))
-        if is_numeric([row[index] for row in body or [header]])
-    ]
-    if numeric and is_numeric([header[index] for index in numeric]):
+    columns = zip(header, *(body or [header]), strict=True)
+    if is_numeric([name for name, *cells in columns if is_numeric(cells)]):
         raise DataError(
             f"{place} looks like a row of data, not a header: it holds numbers. Say which it is, "
             "with header=False (--no-header) or header=True (--header)."
@@ -199,9 +193,8 @@ def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]])
     if len(decided) == 1:
         return next(iter(decided))
     if decided:
-        doubtful = (
-            f"column {decided['.']!r} has decimal points, and {decided[',']!r} decimal commas"
-        )
+        points, commas = decided["."], decided[","]
+        doubtful = f"column {points!r} has decimal points, and {commas!r} decimal commas"
     if doubtful:
         raise _ask_for_mark(file, doubtful)
     return "." if _PLAIN_FRACTION.search(text) else None
@@ -215,9 +208,8 @@ def has_number_with_comma(rows: bytes, delimiter: str) -> bool:
 def may_have_other_decimal(dialect: Dialect, rows: bytes) -> bool:
     if dialect.decimal == ",":
         return bool(re.search(rb"\.\d", rows))
-    return has_number_with_comma(rows, dialect.delimiter) or bool(
-        re.search(rb"\.\d{3}\.\d{3}", rows)
-    )
+    has_comma = has_number_with_comma(rows, dialect.delimiter)
+    return has_comma or bool(re.search(rb"\.\d{3}\.\d{3}", rows))
 
 
 def refuse_doubtful_numbers(file: TextFile, name: str, cells: pa.Array) -> None:

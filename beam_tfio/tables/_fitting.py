@@ -33,16 +33,16 @@ def rows_that_fit(
 ) -> Iterator[NumberedRows | BadRow]:
     """The converted rows and the bad ones, in the order of their first lines."""
 
-    def converted() -> Iterator[tuple[int, NumberedRows | BadRow]]:
-        if blank:
-            yield 0, NumberedRows(RowBatch.of({}, 0), lines[:0], blank)
+    def converted() -> Iterator[NumberedRows | BadRow]:
         for positions, part, result in set_apart(convert, cells) if len(cells) else ():
-            line = int(lines[positions[0]])
             if isinstance(result, Exception):
-                reason = str(result).rstrip(".")
-                yield line, BadRow(line, next(iter(part)), reason[0].lower() + reason[1:])
+                line, reason = int(lines[positions[0]]), str(result).rstrip(".")
+                yield BadRow(line, next(iter(part)), reason[0].lower() + reason[1:])
             else:
-                yield line, NumberedRows(result, lines[positions])
+                yield NumberedRows(result, lines[positions])
 
-    in_order = heapq.merge(converted(), ((row.line, row) for row in malformed), key=lambda x: x[0])
-    return (item for _, item in in_order)
+    if blank:
+        yield NumberedRows(RowBatch.of({}, 0), lines[:0], blank)
+    yield from heapq.merge(
+        converted(), malformed, key=lambda x: x.line if isinstance(x, BadRow) else x.lines[0]
+    )

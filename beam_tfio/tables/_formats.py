@@ -12,11 +12,6 @@ from beam_tfio.tables._parquet_writer import ParquetFormat
 TABLE_FORMATS = ("jsonl", "csv", "tsv", "parquet")
 
 
-def check_format(name: str) -> None:
-    if name not in TABLE_FORMATS:
-        raise OptionError(f"Unknown format {name!r}. Use one of: {', '.join(TABLE_FORMATS)}.")
-
-
 def default_suffix(file_format: str, codec: str) -> str:
     # Parquet compresses inside the file.
     return f".{file_format}" + ("" if file_format == "parquet" else EXTENSIONS.get(codec, ""))
@@ -25,7 +20,8 @@ def default_suffix(file_format: str, codec: str) -> str:
 def table_format(
     name: str, compression: Compression, *, raw_csv: bool, on_guarded: Callable[[int], None]
 ) -> ShardFormat:
-    check_format(name)
+    if name not in TABLE_FORMATS:
+        raise OptionError(f"Unknown format {name!r}. Use one of: {', '.join(TABLE_FORMATS)}.")
     if name in DELIMITERS:
         return CsvFormat(name, compression, raw=raw_csv, on_guarded=on_guarded)
     return (ParquetFormat if name == "parquet" else JsonlFormat)(compression)

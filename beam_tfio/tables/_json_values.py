@@ -30,7 +30,7 @@ from beam_tfio.columns._arrays import (
 from beam_tfio.columns._bad_rows import naming_bad_cells
 from beam_tfio.columns._casts import EXACT_IN_FLOAT64
 from beam_tfio.columns._conform import cast, conform_column
-from beam_tfio.columns._schema import canonical, map_leaves, spell_type
+from beam_tfio.columns._schema import canonical, leaf_type, map_leaves, spell_type, spread_fields
 from beam_tfio.examples._features import kind_for
 from beam_tfio.tables._guess import NOTHING, CellKind, Seen, merge
 
@@ -63,19 +63,12 @@ def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
 
 def _kind_of(value: object) -> CellKind:
     if type(value) is int:
-        fits = -(1 << 63) <= value < 1 << 63
-        kind = (
-            CellKind.INT
-            if abs(value) <= EXACT_IN_FLOAT64
-            else CellKind.BIG_INT
-            if fits
-            else CellKind.HUGE_INT
-        )
-    elif type(value) is str:
-        kind = CellKind.NON_FINITE if value in NON_FINITE_WORDS else CellKind.TEXT
-    else:
-        kind = {bool: CellKind.BOOL, float: CellKind.FLOAT, dict: CellKind.BYTES}[type(value)]
-    return kind
+        if abs(value) <= EXACT_IN_FLOAT64:
+            return CellKind.INT
+        return CellKind.BIG_INT if -(1 << 63) <= value < 1 << 63 else CellKind.HUGE_INT
+    if type(value) is str:
+        return CellKind.NON_FINITE if value in NON_FINITE_WORDS else CellKind.TEXT
+    return {bool: CellKind.BOOL, float: CellKind.FLOAT, dict: CellKind.BYTES}[type(value)]
 
 
 def as_written(data_type: pa.DataType) -> pa.DataType:
@@ -212,11 +205,5 @@ def _coerced(value: Any, target: pa.DataType) -> Any:
 
 def is_readable_as_text(schema: Iterable[pa.Field]) -> bool:
     """Whether values of these types, written to CSV or JSON, can be parsed back into them."""
-
-    def is_readable(data_type: pa.DataType) -> bool:
-        types = pa.types
-        if types.is_list(data_type) or types.is_struct(data_type):
-            return all(is_readable(data_type.field(i).type) for i in range(data_type.num_fields))
-        return kind_for(data_type) is not None
-
-    return all(is_readable(field.type) for field in schema)
+    leaves = (leaf_type(field.type)[1] for field in spread_fields(schema))
+    return all(kind_for(leaf) is not None for leaf in leaves)

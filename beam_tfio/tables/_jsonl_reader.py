@@ -1,5 +1,6 @@
 """Runs of JSON lines to columns: with pyarrow, or line by line where a run needs a closer look."""
 
+import codecs
 import decimal
 import functools
 import itertools
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from beam_tfio._blocks import ListBlock
+from beam_tfio._blocks import Indices, ListBlock
 from beam_tfio._errors import DataError
 from beam_tfio.columns._bad_rows import by_column
 from beam_tfio.columns._batch import RowBatch
@@ -54,7 +55,7 @@ class JsonlReader:
         self.file = file
 
     def body(self, run: TextChunk) -> TextChunk:
-        return run._replace(data=run.data.removeprefix(b"\xef\xbb\xbf"))
+        return run._replace(data=run.data.removeprefix(codecs.BOM_UTF8))
 
     def can_be_joined(self, body: TextChunk) -> bool:
         return True
@@ -75,28 +76,24 @@ class JsonlReader:
             return
         ends = np.flatnonzero(np.frombuffer(run.data, np.uint8)[:-1] == ord("\n"))[rows - 1 :: rows]
         for index, (start, stop) in enumerate(itertools.pairwise([0, *(ends + 1), len(run.data)])):
-            yield from self._read(
-                TextChunk(run.data[start:stop], run.line + index * rows, run.offset + start), schema
-            )
+            part = TextChunk(run.data[start:stop], run.line + index * rows, run.offset + start)
+            yield from self._read(part, schema)
 
     def _read(self, run: TextChunk, schema: pa.Schema) -> Iterator[NumberedRows | BadRow]:
         convert = functools.partial(_columns_of, schema=schema)
+        written = pa.schema([(field.name, as_written(field.type)) for field in schema])
         try:
-            table = self._quick_table(
-                run, pa.schema([(f.name, as_written(f.type)) for f in schema])
-            )
+            table = self._quick_table(run, written)
             columns = {f.name: from_written(table[f.name].combine_chunks(), f) for f in schema}
         except (_NeedsCloserLook, DataError):
             objects, lines, malformed = self._careful_rows(run, needs_every_digit(schema))
-            yield from rows_that_fit(
-                ListBlock(objects), np.array(lines, np.int64), convert, malformed
-            )
+            yield from rows_that_fit(ListBlock(objects), lines, convert, malformed)
         else:
             batch = RowBatch.of(columns, table.num_rows, None, schema)
             yield NumberedRows(batch, np.arange(table.num_rows) + run.line)
 
     def _quick_table(self, run: TextChunk, schema: pa.Schema | None) -> pa.Table:
-        data = run.data.removeprefix(b"\xef\xbb\xbf")
+        data = self.body(run).data
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
         are_objects = lines == data.count(b"\n{") + data.startswith(b"{")
         # pyarrow takes a line of `null` for a row, and deep nesting overflows its stack.
@@ -114,27 +111,24 @@ class JsonlReader:
             table.validate()
         except pa.ArrowException:
             raise _NeedsCloserLook from None
-        is_as_asked = schema is None or all(
-            table.schema.field(f.name).type == f.type for f in schema
-        )
+        is_as_asked = all(table.schema.field(f.name).type == f.type for f in schema or ())
         if table.num_rows != lines or not is_as_asked:
             raise _NeedsCloserLook
         return table
 
     def _careful_rows(
         self, run: TextChunk, keeps_digits: bool = False
-    ) -> tuple[list[dict[str, Any]], list[int], list[BadRow]]:
+    ) -> tuple[list[dict[str, Any]], Indices, list[BadRow]]:
         objects, lines, malformed = [], [], []
-        for line, text in enumerate(
-            decoded(self.file, run).split(self.file.newline.decode()), run.line
-        ):
+        texts = decoded(self.file, run).split(self.file.newline.decode())
+        for line, text in enumerate(texts, run.line):
             if text := text.lstrip("\ufeff").strip():
                 try:
                     objects.append(_parse_line(text, keeps_digits))
                     lines.append(line)
                 except ValueError as error:
                     malformed.append(BadRow(line, text, str(error)))
-        return objects, lines, malformed
+        return objects, np.array(lines, np.int64), malformed
 
 
 def _is_sparse(data: bytes) -> bool:
@@ -180,15 +174,12 @@ def _parse_line(text: str, keeps_digits: bool) -> dict[str, Any]:
     try:
         row = json.loads(text, object_pairs_hook=_without_repeats, parse_float=number)
     except json.JSONDecodeError as error:
-        is_document = text in ("[", "{") or text.endswith("},")
-        hint = (
-            "; it looks like one JSON document, and JSON Lines has a whole object on each line"
-            if is_document
-            else ""
-        )
-        raise ValueError(
-            f"the line is not JSON ({error.msg}, at column {error.colno}){hint}"
-        ) from None
+        reason = f"the line is not JSON ({error.msg}, at column {error.colno})"
+        if text in ("[", "{") or text.endswith("},"):
+            reason += (
+                "; it looks like one JSON document, and JSON Lines has a whole object on each line"
+            )
+        raise ValueError(reason) from None
     if not isinstance(row, dict):
         raise ValueError(
             "the line is not a JSON object, and JSON Lines has one object on each line"
@@ -200,9 +191,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         names = [name for name, _ in pairs]
-        raise ValueError(
-            f"the name {next(n for n in names if names.count(n) > 1)!r} occurs twice in one object"
-        )
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"the name {repeated!r} occurs twice in one object")
     return fields
 
 

@@ -156,9 +156,8 @@ class _ParquetShard:
         repeating = [path for path, values in leaves.items() if _repeats(values)]
         codec: Any = _PAGE_CODECS[self._compression.codec]
         # Snappy saves nothing on floats that do not repeat.
-        noise = {p for p, v in leaves.items() if pa.types.is_floating(v.type) and len(v)} - set(
-            repeating
-        )
+        floats = {p for p, v in leaves.items() if pa.types.is_floating(v.type) and len(v)}
+        noise = floats.difference(repeating)
         if self._compression.codec == AUTO and not any(v.type.num_fields for v in leaves.values()):
             codec = {path: "none" if path in noise else codec for path in leaves}
         options = {

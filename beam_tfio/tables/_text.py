@@ -3,7 +3,7 @@
 import codecs
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,15 +60,15 @@ class TextFile:
         held = b""
         stored = peek_chunks(self.entry) if is_peek else read_chunks(self.entry, start, stop)
         try:
-            for chunk in self._as_utf8(in_blocks(decompress(stored, self.codec), size)):
+            chunks = in_blocks(decompress(stored, self.codec), size)
+            if self.encoding != "utf-8":
+                chunks = map(str.encode, codecs.iterdecode(chunks, self.encoding))
+            for chunk in chunks:
                 held += chunk
                 if cut := _end_of_last_row(held, self.newline, delimiter):
                     yield TextChunk(held[:cut], line, start)
-                    line, start, held = (
-                        line + held.count(self.newline, 0, cut),
-                        start + cut,
-                        held[cut:],
-                    )
+                    line += held.count(self.newline, 0, cut)
+                    start, held = start + cut, held[cut:]
                 if len(held) > MAX_ROW_BYTES:
                     raise DataError(
                         f"{self.entry.location}, line {line}: the row is over the limit of "
@@ -80,11 +80,6 @@ class TextFile:
             raise not_encoded(self, line) from None
         if held := held.removesuffix(b"\x1a"):  # DOS marks the end of a file.
             yield TextChunk(held, line, start)
-
-    def _as_utf8(self, chunks: Iterable[bytes]) -> Iterable[bytes]:
-        if self.encoding == "utf-8":
-            return chunks
-        return (text.encode() for text in codecs.iterdecode(chunks, self.encoding))
 
 
 def open_text(entry: Entry, encoding: str | None) -> tuple[TextFile, bytes]:

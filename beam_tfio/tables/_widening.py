@@ -60,9 +60,8 @@ class ColumnarFormat(ShardFormat):
         def empty(_: int) -> Shard:
             return closed(WideningShard(self, names, layout))
 
-        return map_concurrently(agreeing, shards) + map_concurrently(
-            empty, range(count - len(shards))
-        )
+        missing = range(count - len(shards))
+        return map_concurrently(agreeing, shards) + map_concurrently(empty, missing)
 
 
 class WideningShard:
@@ -88,10 +87,9 @@ class WideningShard:
     def append_shard(self, shard: Shard) -> None:
         # The original stays, for a retry to find. The commit sweeps it up.
         file = Entry(self._names.temporary_directory.child(shard.name), shard.size)
-        for block in (
-            self._format.read_back(file, shard, _layout_of(shard)) if shard.records else ()
-        ):
-            self._open().write(block.cast(self._layout))
+        if shard.records:
+            for block in self._format.read_back(file, shard, _layout_of(shard)):
+                self._open().write(block.cast(self._layout))
 
     def close(self) -> Shard:
         layout = self._layout.serialize().to_pybytes()

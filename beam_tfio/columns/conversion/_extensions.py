@@ -36,9 +36,8 @@ def plain_array(array: pa.Array) -> pa.Array:
             raise DataError("it holds tensors with permuted axes, so make them contiguous first")
         return nested(array.storage, array.type.shape)
     if name == "arrow.uuid":
-        return pa.array(
-            [cell and str(uuid.UUID(bytes=cell)) for cell in array.storage.to_pylist()], pa.string()
-        )
+        texts = [cell and str(uuid.UUID(bytes=cell)) for cell in array.storage.to_pylist()]
+        return pa.array(texts, pa.string())
     if name == "pandas.period":
         periods = array.type.to_pandas_dtype().__from_arrow__(array)
         return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())

@@ -27,7 +27,7 @@ from beam_tfio.columns._arrays import (
 from beam_tfio.columns._batch import RowBatch, type_in
 from beam_tfio.columns.conversion._extensions import plain_type
 from beam_tfio.columns.conversion._from_python import from_python
-from beam_tfio.columns.conversion._to_python import to_python
+from beam_tfio.columns.conversion._to_python import cut_at, to_python
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,10 +96,7 @@ def _to_numpy(column: pa.Array) -> np.ndarray:
         coded = column.dictionary_encode("encode")  # Equal texts then share one Python object.
         return np.asarray(coded.dictionary.to_numpy(False)[coded.indices.to_numpy()])
     if is_list(column.type) and (items := as_tensor((parts := list_parts(column))[1])) is not None:
-        bounds = bounds_of(parts[0]).tolist()
-        rows = np.fromiter(
-            map(items.copy().__getitem__, map(slice, bounds, bounds[1:])), object, len(column)
-        )
+        rows = np.fromiter(cut_at(items.copy(), bounds_of(parts[0])), object, len(column))
         rows[column.is_null().to_numpy(False)] = None
         return rows
     return np.fromiter(to_python(column), object, len(column))

@@ -138,9 +138,8 @@ def _family(kind: type) -> str:
         return "structs"
     if hasattr(kind, "SerializeToString"):
         return "text"
-    return next(
-        (name for bases, name in _FAMILIES.items() if issubclass(kind, bases)), kind.__name__
-    )
+    families = (name for bases, name in _FAMILIES.items() if issubclass(kind, bases))
+    return next(families, kind.__name__)
 
 
 def _infer(values: list[Any], like: pa.DataType, is_certain: bool) -> pa.Array:
@@ -196,13 +195,11 @@ def _structs(values: list[Any], like: pa.DataType, is_certain: bool) -> pa.Array
 
 def _numbers(values: list[Any], classes: set[type], like: pa.DataType) -> pa.Array:
     if classes == {int}:
-        first, second = (
-            (pa.uint64(), pa.int64()) if like == pa.uint64() else (pa.int64(), pa.uint64())
-        )
+        first = like if like == pa.uint64() else pa.int64()
         try:
             return pa.array(values, first)
         except (OverflowError, pa.ArrowInvalid):
-            return pa.array(values, second)
+            return pa.array(values, pa.int64() if first == pa.uint64() else pa.uint64())
     if len(classes) > 1:  # Arrow would give a mix the type of its numpy scalars.
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
     array = pa.array(values)
@@ -240,28 +237,26 @@ def _times(values: list[Any], classes: set[type], family: str, like: pa.DataType
     zones = {value.tzinfo for value in present}
     if len(zones) > 1 and None in zones:
         raise TypeError("it holds times with a time zone and times without")
-    is_one_zone = len(set(map(str, zones))) == 1
-    return pa.array(
-        values, pa.timestamp(unit, pa.scalar(present[0]).type.tz if is_one_zone else "UTC")
-    )
+    zone = pa.scalar(present[0]).type.tz if len(set(map(str, zones))) == 1 else "UTC"
+    return pa.array(values, pa.timestamp(unit, zone))
+
+
+def nanoseconds_in(duration: datetime.timedelta) -> int:
+    """Its whole length, with the nanoseconds that pandas' Timedelta adds."""
+    microseconds = (duration.days * 86_400 + duration.seconds) * 10**6 + duration.microseconds
+    return 1000 * microseconds + getattr(duration, "nanoseconds", 0)
 
 
 def _durations(values: list[Any], fine: str, coarse: str) -> pa.Array:
     """The durations in the coarse unit if that is exact, as a long one may overflow the fine."""
-    nanoseconds = [
-        None
-        if v is None
-        else ((v.days * 86_400 + v.seconds) * 10**6 + v.microseconds) * 1000
-        + getattr(v, "nanoseconds", 0)
-        for v in values
-    ]
+    nanoseconds = [None if value is None else nanoseconds_in(value) for value in values]
     unit = fine if any(n and n % _NANOSECONDS[coarse] for n in nanoseconds) else coarse
     return pa.array([n and n // _NANOSECONDS[unit] for n in nanoseconds], pa.duration(unit))
 
 
 def _narrowed(array: pa.Array, like: pa.DataType) -> pa.Array:
     """The array in the type `like`, if that is of the same kind and holds every value as it is."""
-    if array.type == like or _kind(array.type) != _kind(like):
+    if array.type == like or not _kind(like) or _kind(array.type) != _kind(like):
         return array
     try:
         narrow = cast(array, like)
@@ -274,14 +269,9 @@ def _narrowed(array: pa.Array, like: pa.DataType) -> pa.Array:
 
 
 def _kind(data_type: pa.DataType) -> object:
+    """A value shared by types that differ only in width, unit or zone. None for other types."""
     types = pa.types
-    tests = (
-        types.is_integer,
-        types.is_floating,
-        types.is_decimal,
-        types.is_time,
-        types.is_duration,
-    )
-    has_zone = bool(data_type.tz) if types.is_timestamp(data_type) else None
-    kind = [test(data_type) for test in tests], has_zone
-    return kind if any(kind[0]) or has_zone is not None else data_type
+    if types.is_timestamp(data_type):
+        return "instants" if data_type.tz else "local times"
+    tests = types.is_integer, types.is_floating, types.is_decimal, types.is_time, types.is_duration
+    return next((test for test in tests if test(data_type)), None)

@@ -30,7 +30,7 @@ from beam_tfio.columns._arrays import (
     with_nulls,
 )
 from beam_tfio.columns._schema import leaf_type
-from beam_tfio.columns.conversion._from_python import as_mapping, is_missing
+from beam_tfio.columns.conversion._from_python import as_mapping, is_missing, nanoseconds_in
 from beam_tfio.columns.conversion._to_python import to_python
 
 BASE64_START = '{"b64":'
@@ -62,8 +62,7 @@ def jsonable(value: object, name: str = "") -> Any:
     if isinstance(value, (list, tuple)):
         return [jsonable(item, name) for item in value]
     if isinstance(value, datetime.timedelta):
-        micros = (value.days * 86400 + value.seconds) * 10**6 + value.microseconds
-        return _seconds(1000 * micros + getattr(value, "nanoseconds", 0), "ns")
+        return _seconds(nanoseconds_in(value), "ns")
     if isinstance(value, pa.DurationScalar):
         return _seconds(value.value, value.type.unit)
     return jsonable(_simpler(value, name), name)

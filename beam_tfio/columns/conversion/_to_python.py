@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, SupportsIndex
 
+import numpy as np
 import pyarrow as pa
 
 from beam_tfio._blocks import Indices, bounds_of
@@ -43,11 +44,11 @@ def to_python(array: pa.Array) -> list[Any]:
         values = tensor.tolist()
     elif is_list(data_type):
         lengths, items = list_parts(array)
-        values = _in_lists(to_python(items), bounds_of(lengths))
+        values = cut_at(to_python(items), bounds_of(lengths))
     elif pa.types.is_map(data_type) and len(array):
         bounds = array.offsets.to_numpy()
         keys, items = map(to_python, array.values[bounds[0] : bounds[-1]].flatten())
-        values = _in_lists(list(zip(keys, items, strict=True)), bounds - bounds[0])
+        values = cut_at(list(zip(keys, items, strict=True)), bounds - bounds[0])
     elif pa.types.is_struct(data_type):
         values = list(to_dicts(struct_parts(array), len(array)))
     else:
@@ -65,7 +66,7 @@ def to_dicts(columns: Mapping[str, pa.Array], length: int) -> Iterator[dict[str,
     return map(dict, map(zip, itertools.repeat(list(columns)), rows))
 
 
-def _in_lists(items: list[Any], bounds: Indices) -> list[list[Any]]:
+def cut_at(items: list[Any] | np.ndarray, bounds: Indices) -> list[Any]:
     ends = bounds.tolist()
     return list(map(items.__getitem__, map(slice, ends, ends[1:])))
 
