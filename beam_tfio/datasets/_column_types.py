@@ -37,6 +37,11 @@ class ColumnTypes(HoldsSchemas, ABC):
         self._given = overlaid(assumed, options.given) if len(assumed) else options.given
         self._optional, self._outside = [*assumed.names, *outside.names], outside
         self._columns, self._is_tolerant = options.columns, options.is_tolerant
+        self._note_stated(files)
+
+    @abstractmethod
+    def _note_stated(self, files: Sequence["DataFile"]) -> None:
+        """Keeps the types that the files or their manifests state."""
 
     @abstractmethod
     def stated_schema(self, files: Sequence["DataFile"]) -> pa.Schema | None:
@@ -60,14 +65,7 @@ class ColumnTypes(HoldsSchemas, ABC):
 
 
 class TableTypes(ColumnTypes):
-    def __init__(
-        self,
-        files: Sequence["DataFile"],
-        options: InputOptions,
-        assumed: pa.Schema,
-        outside: pa.Schema,
-    ) -> None:
-        super().__init__(files, options, assumed, outside)
+    def _note_stated(self, files: Sequence["DataFile"]) -> None:
         inputs = [file.input for file in files]
         self._unsettled: set[str] = set()
         if files and files[0].states_types:
@@ -89,9 +87,8 @@ class TableTypes(ColumnTypes):
         names = self._listed_names(files) or list(self._columns or ())
         is_empty = not names and all(file.names == () for file in files)
         is_typed = set(names) & set(self._columns or names) <= typed
-        return (
-            self.schema(dict.fromkeys(names, NOTHING)) if is_typed and (names or is_empty) else None
-        )
+        is_settled = is_typed and (names or is_empty)
+        return self.schema(dict.fromkeys(names, NOTHING)) if is_settled else None
 
     def stated_names(self, files: Sequence["DataFile"]) -> list[str] | None:
         names = self._listed_names(files)
@@ -118,7 +115,7 @@ class TableTypes(ColumnTypes):
         check_width({name: seen[name] for name in names if name not in known})
         for name in self._unsettled & seen.keys():
             if CellKind.FAR_TIME in seen[name]:
-                known[name] = known[name].with_type(map_leaves(known[name].type, in_microseconds))
+                known[name] = known[name].with_type(map_leaves(known[name].type, _in_microseconds))
         return pa.schema(
             known[n] if n in known else pa.field(n, resolve(seen[n], n)) for n in names
         )
@@ -132,20 +129,12 @@ class TableTypes(ColumnTypes):
         if not files or files[0].names is None:
             return []
         listed = for_each_file(lambda file: file.names, files, lambda file: file.input.entry)
-        return (
-            [] if None in listed else list(dict.fromkeys(n for some in listed for n in some or ()))
-        )
+        names = dict.fromkeys(name for some in listed for name in some or ())
+        return [] if None in listed else list(names)
 
 
 class ExampleTypes(ColumnTypes):
-    def __init__(
-        self,
-        files: Sequence["DataFile"],
-        options: InputOptions,
-        assumed: pa.Schema,
-        outside: pa.Schema,
-    ) -> None:
-        super().__init__(files, options, assumed, outside)
+    def _note_stated(self, files: Sequence["DataFile"]) -> None:
         self._stated = manifest_schemas([file.input for file in files])
         self._are_listed = all(file.input.schema for file in files)
 
@@ -184,5 +173,5 @@ class ExampleTypes(ColumnTypes):
         return merge_summaries(surveys)
 
 
-def in_microseconds(data_type: pa.DataType) -> pa.DataType:
+def _in_microseconds(data_type: pa.DataType) -> pa.DataType:
     return pa.timestamp("us") if data_type == pa.timestamp("ns") else data_type

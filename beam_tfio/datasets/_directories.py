@@ -87,11 +87,8 @@ def _roots(groups: list[Matches]) -> Iterator[tuple[Location, list[Entry]]]:
     root = partition_root(top)
     # Iceberg keeps its files in `data`, beside `metadata`.
     has_parquet = any(entry.name.endswith(".parquet") for group in groups for entry in group.files)
-    above = (
-        root.with_text(root.text.removesuffix("data/"))
-        if has_parquet and f"/{root.text}".endswith("/data/")
-        else root
-    )
+    is_in_data = has_parquet and f"/{root.text}".endswith("/data/")
+    above = root.with_text(root.text.removesuffix("data/")) if is_in_data else root
     for directory in {one.text: one for one in (root, above) if one.text != top.text}.values():
         with contextlib.suppress(AccessDeniedError):
             yield directory, list_directory(directory)

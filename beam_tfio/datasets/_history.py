@@ -14,11 +14,8 @@ from beam_tfio.storage.shards._shard_names import DEFAULT_TEMPLATE, is_manifest_
 def unseen(files: list[InputFile], prefix: Location) -> tuple[list[InputFile], pa.Schema]:
     """The files that no earlier job has read, and the types in which the others were read."""
     start = f"_{prefix.name}{DEFAULT_TEMPLATE}"
-    entries = [
-        e
-        for e in list_directory(prefix.parent)
-        if is_manifest_name(e.name) and e.name.startswith(start)
-    ]
+    manifests = (entry for entry in list_directory(prefix.parent) if is_manifest_name(entry.name))
+    entries = [entry for entry in manifests if entry.name.startswith(start)]
     seen: dict[str, InputVersion] = {}
     schema = pa.schema([])
     for entry in entries:

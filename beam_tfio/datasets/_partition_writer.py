@@ -64,26 +64,22 @@ class PartitionWriter(BackgroundWriter):
         for number, piece in self._take_held():
             last[number].append(piece)
         for number in sorted({*last, *self._spilled}, key=self._folders.__getitem__):
-            for piece in itertools.chain(
-                map(self._load, self._spilled.pop(number, ())), last.pop(number, ())
-            ):
+            spilled = map(self._load, self._spilled.pop(number, ()))
+            for piece in itertools.chain(spilled, last.pop(number, ())):
                 for part in in_usual_sizes(piece):
                     super().write(self._format.encode(part))
             super().end_run()
-            self._shard_folders += [self._folders[number]] * (
-                self.shards_ended - len(self._shard_folders)
-            )
+            new_shards = self.shards_ended - len(self._shard_folders)
+            self._shard_folders += [self._folders[number]] * new_shards
         self._spill.truncate(self._spill.seek(0))
 
     def close(self) -> list[Shard]:
         self.end_run()
         self._spill.close()
-        schema, pairs = (
-            pack_schema(self._key_schema),
-            zip(super().close(), self._shard_folders, strict=True),
-        )
+        schema = pack_schema(self._key_schema)
         return [
-            dataclasses.replace(shard, folder=folder, key_schema=schema) for shard, folder in pairs
+            dataclasses.replace(shard, folder=folder, key_schema=schema)
+            for shard, folder in zip(super().close(), self._shard_folders, strict=True)
         ]
 
     def _apart(self, block: Block) -> tuple[Block, RowBatch]:
@@ -95,17 +91,14 @@ class PartitionWriter(BackgroundWriter):
             records = as_records(block)
             return records, self._keys_in(records)
         rows = as_batch(block, as_they_are=True)
-        select(rows.schema, self._by)
-        others = {name: column for name, column in rows.columns.items() if name not in self._by}
-        return rows.with_columns(others), rows.with_columns(
-            {n: rows.columns[n] for n in self._by}
-        ).typed()
+        keys = {name: rows.columns[name] for name in select(rows.schema, self._by).names}
+        others = {name: column for name, column in rows.columns.items() if name not in keys}
+        return rows.with_columns(others), rows.with_columns(keys).typed()
 
     def _keys_in(self, records: RecordBlock) -> RowBatch:
         if records.schema:
-            return records_to_rows(
-                records, select(unpack_schema(records.schema), self._by), self._by
-            )
+            schema = select(unpack_schema(records.schema), self._by)
+            return records_to_rows(records, schema, self._by)
         features = key_features(records, self._by)
         keys = {name: features.get(name, pa.nulls(len(records))) for name in self._by}
         return RowBatch.of(keys, len(records)).typed()
@@ -126,10 +119,8 @@ class PartitionWriter(BackgroundWriter):
         held, self._held, self._held_bytes = self._held, [], 0
         for _, alike in itertools.groupby(held, lambda pair: layout_of(pair[0])):
             blocks, all_numbers = zip(*alike, strict=True)
-            block, numbers = (
-                concat([_without_sources(one) for one in blocks]),
-                np.concatenate(all_numbers),
-            )
+            block = concat([_without_sources(one) for one in blocks])
+            numbers = np.concatenate(all_numbers)
             order = np.argsort(numbers, kind="stable")
             for indices in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
                 yield int(numbers[indices[0]]), block.take(indices)

@@ -40,9 +40,8 @@ _BY_EXTENSION = {extension: name for name, one in TABLES.items() for extension i
 
 def reader_of(name: str) -> type["DataFile"]:
     module, _, reader = (TABLES | _OTHERS)[name].reader.partition(":")
-    found: type[DataFile] = getattr(
-        importlib.import_module(f"{__package__}.formats.{module}"), reader
-    )
+    formats = importlib.import_module(f"{__package__}.formats.{module}")
+    found: type[DataFile] = getattr(formats, reader)
     return found
 
 

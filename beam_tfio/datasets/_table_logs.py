@@ -22,13 +22,10 @@ def live_files(listing: list[Entry]) -> set[str] | None:
     folders = {entry.name: entry for entry in listing if entry.is_directory}
     if ".hoodie" in folders:
         raise _refusal(folders[".hoodie"], "a Hudi table")
-    metadata = (
-        list_directory(folders["metadata"].location)
-        if {"metadata", "data"} <= folders.keys()
-        else ()
-    )
-    if any(".metadata.json" in entry.name for entry in metadata):
-        raise _refusal(folders["metadata"], "an Iceberg table")
+    if {"metadata", "data"} <= folders.keys():
+        metadata = list_directory(folders["metadata"].location)
+        if any(".metadata.json" in entry.name for entry in metadata):
+            raise _refusal(folders["metadata"], "an Iceberg table")
     if not (log := folders.get("_delta_log")):
         return None
     live: dict[str, Any] = {}
@@ -37,15 +34,13 @@ def live_files(listing: list[Entry]) -> set[str] | None:
         for action in _delta_actions(log):
             if add := action.get("add"):
                 live[unquote(add["path"])] = add.get("deletionVector")
-            elif (remove := action.get("remove")) and live.get(
-                unquote(remove["path"])
-            ) == remove.get("deletionVector"):
-                live.pop(unquote(remove["path"]), None)
+            elif remove := action.get("remove"):
+                path = unquote(remove["path"])
+                if live.get(path) == remove.get("deletionVector"):
+                    live.pop(path, None)
             elif table := action.get("metaData"):
-                is_mapped = (
-                    dict(table.get("configuration") or {}).get("delta.columnMapping.mode", "none")
-                    != "none"
-                )
+                settings = dict(table.get("configuration") or {})
+                is_mapped = settings.get("delta.columnMapping.mode", "none") != "none"
     except (ValueError, TypeError, LookupError, AttributeError):
         raise _refusal(log, "a Delta table with a log that cannot be followed") from None
     # A directory's other folders are not read, so the rows in them would be missed.

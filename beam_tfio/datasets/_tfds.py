@@ -62,15 +62,11 @@ def _tensors(feature: Any, path: str) -> Iterator[pa.Field]:
     for name, child in sorted(children.items()):
         yield from _tensors(child, f"{path}/{name}" if path else name)
     tensor = feature.get("tensor") or old.get("Tensor")
-    if (
-        tensor
-        and tensor.get("encoding", "none") == "none"
-        and tensor["dtype"] in SIMPLE_TYPES.keys() - {"string"}
-    ):
-        shape = tensor.get("shape") or ()
-        sizes = [
-            int(size or -1)
-            for size in (shape.get("dimensions", ()) if isinstance(shape, dict) else shape)
-        ]
-        if all(size > 0 for size in sizes[1:]) and tensor["dtype"] != "uint64":
-            yield tensor_field(path, SIMPLE_TYPES[tensor["dtype"]], sizes)
+    if not tensor or tensor.get("encoding", "none") != "none":
+        return
+    shape, dtype = tensor.get("shape") or (), tensor["dtype"]
+    if dtype in SIMPLE_TYPES.keys() - {"string", "uint64"}:
+        dimensions = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
+        sizes = [int(size or -1) for size in dimensions]
+        if all(size > 0 for size in sizes[1:]):
+            yield tensor_field(path, SIMPLE_TYPES[dtype], sizes)

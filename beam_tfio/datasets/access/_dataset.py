@@ -88,9 +88,8 @@ class Dataset:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         batches = (batch.data for batch in self._rows.all(None))
-        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(
-            requested_schema
-        )
+        reader = pa.RecordBatchReader.from_batches(self.schema, batches)
+        return reader.__arrow_c_stream__(requested_schema)
 
     def batches(
         self,
@@ -114,11 +113,8 @@ class Dataset:
                 f"batch_format must be one of {', '.join(BATCH_FORMATS)}; got {batch_format!r}."
             )
         rows = self._rows.chosen(_names(columns), shuffle, shard)
-        return (
-            frame
-            for some in prefetched(as_frames(rows, batch_size, batch_format))
-            for frame in some
-        )
+        frames = prefetched(as_frames(rows, batch_size, batch_format))
+        return (frame for some in frames for frame in some)
 
     def feature_spec(self) -> Any:
         """The features for `tf.io.parse_example`; or for SequenceExamples, the context's and the steps'."""
@@ -148,9 +144,8 @@ class Dataset:
 
     def stats(self, *, columns: ColumnNames = None) -> dict[str, dict[str, Any]]:
         """Each column's figures, from one pass. Its `approximate` lists those that are not exact."""
-        return {
-            name: one.figures() for name, one in statistics_of(self._rows, _names(columns)).items()
-        }
+        statistics = statistics_of(self._rows, _names(columns))
+        return {name: one.figures() for name, one in statistics.items()}
 
     def compare(self, other: "Dataset") -> dict[str, dict[str, Any]]:
         """For each column its `difference`, from 0 to 1, and both sets' figures. The largest come first."""

@@ -45,24 +45,18 @@ def feature_specs(files: FileSet) -> dict[str, FeatureSpec]:
         raise OptionError(
             "A feature spec describes records, and this is a table. Convert it first."
         )
-    summary = summarise(
-        block for block in files.blocks(None, is_quiet=False) if isinstance(block, RecordBlock)
-    )
-    declared = overlaid(
-        overlaid(KnownTypes.of_records(files.inputs).schema, files.assumed), files.options.given
-    )
+    blocks = files.blocks(None, is_quiet=False)
+    summary = summarise(block for block in blocks if isinstance(block, RecordBlock))
+    listed = KnownTypes.of_records(files.inputs).schema
+    declared = overlaid(overlaid(listed, files.assumed), files.options.given)
     fields, coded, specs = {f.name: f for f in spread_fields(declared)}, coded_fields(declared), {}
     for name, feature in summary.features.items():
         field, length = fields.get(name, pa.field(name, pa.null())), feature.max_length
         leaf = leaf_type(field.type)[1]
         dtype = _DTYPES[summary.only_kind(name) or kind_for(leaf, is_exact(field)) or BYTES]
-        holds = (
-            None
-            if name not in coded
-            else "the bits of float64"
-            if is_exact(field)
-            else spell_type(leaf)
-        )
+        holds = None
+        if name in coded:
+            holds = "the bits of float64" if is_exact(field) else spell_type(leaf)
         if feature.is_sequence:
             specs[name] = FeatureSpec(STEPS, dtype, None, holds)
         elif feature.present == summary.records and length and feature.min_length == length:

@@ -28,11 +28,8 @@ _PARTS_AT_ONCE = 12
 
 
 class _Part(NamedTuple):
-    """Some rows of a fragment."""
-
     fragment: Fragment
-    start: int
-    stop: int
+    rows: int
 
 
 class RowReader:
@@ -58,34 +55,15 @@ class RowReader:
 
     def at(self, position: int) -> RowBatch:
         index = bisect.bisect_right(self._ends, position) - 1
-        fragment, row, request = (
-            self._parts[index].fragment,
-            position - self._ends[index],
-            self._request(None),
-        )
-        last, blocks = self._last
-        if last != index or row >= sum(map(len, blocks)):
-            # Those before it are kept, for a caller that goes through the rows in order.
-            blocks, stored = [], self._stored(fragment, request)
-            for block in stored:
-                blocks.append(block)
-                if sum(one.nbytes for one in blocks) > _MOST_CACHED_BYTES:
-                    return next(
-                        self._as_rows(
-                            _between(itertools.chain(blocks, stored), row, row + 1),
-                            fragment,
-                            request,
-                        )
-                    )
-            self._last = index, blocks
-        return next(self._as_rows(_between(blocks, row, row + 1), fragment, request))
+        fragment, row = self._parts[index].fragment, position - self._ends[index]
+        request = self._request(None)
+        blocks = _between(self._cached(index, request), row, row + 1)
+        return next(self._as_rows(blocks, fragment, request))
 
     def all(self, columns: tuple[str, ...] | None) -> Iterator[RowBatch]:
         request = self._request(columns)
-        items = read_fragments(
-            map(self._checked_fragment, fetched(self.files.fragments())), request
-        )
-        return (item for item in items if isinstance(item, RowBatch))
+        fragments = map(self._checked_fragment, fetched(self.files.fragments()))
+        return (item for item in read_fragments(fragments, request) if isinstance(item, RowBatch))
 
     def chosen(
         self,
@@ -98,15 +76,8 @@ class RowReader:
         request, parts, (index, count) = self._request(columns), self._parts, shard or (0, 1)
         if seed is not None:
             parts = [parts[i] for i in np.random.default_rng(seed).permutation(len(parts))]
-        share = _share(parts, self.count * index // count, self.count * (index + 1) // count)
-        streams = (
-            self._as_rows(
-                _between(self._stored(one.fragment, request), one.start, one.stop),
-                one.fragment,
-                request,
-            )
-            for one in share
-        )
+        start, stop = self.count * index // count, self.count * (index + 1) // count
+        streams = self._streams(parts, start, stop, request)
         if seed is None:
             return itertools.chain.from_iterable(streams)
         return shuffled(_in_turns(streams), np.random.default_rng([*np.ravel(seed), index, 1]))
@@ -118,48 +89,56 @@ class RowReader:
         def parts_of(whole: Fragment) -> list[_Part]:
             file = whole.file
             is_indexed = file.states_types or (file.holds_records and file.input.shard)
-            fragments = [
-                Fragment(file, span) for span in file.cut(1 if is_indexed else _PART_BYTES)
-            ]
-            return [_Part(one, 0, self._count_in(one)) for one in fragments]
+            spans = file.cut(1 if is_indexed else _PART_BYTES)
+            return [self._counted(Fragment(file, span)) for span in spans]
 
-        return [
-            p
-            for some in for_each_file(parts_of, self.files.fragments(), lambda one: one.entry)
-            for p in some
-        ]
+        by_file = for_each_file(parts_of, self.files.fragments(), lambda one: one.entry)
+        return list(itertools.chain.from_iterable(by_file))
 
     @lazy
     def _ends(self) -> list[int]:
-        return list(itertools.accumulate((part.stop for part in self._parts), initial=0))
+        return list(itertools.accumulate((part.rows for part in self._parts), initial=0))
 
-    def _count_in(self, fragment: Fragment) -> int:
-        known = fragment.file.rows_in(fragment.span)
-        if known is not None:
-            return known
-        request = (
-            Request(None, self.files.options)
-            if fragment.file.holds_records
-            else self._request(None)
-        )
-        return sum(map(len, self._stored(fragment, request)))
+    def _counted(self, fragment: Fragment) -> _Part:
+        rows = fragment.file.rows_in(fragment.span)
+        if rows is None:
+            schema = None if fragment.file.holds_records else self.schema
+            rows = sum(map(len, self._stored(fragment, Request(schema, self.files.options))))
+        return _Part(fragment, rows)
 
     def _request(self, columns: tuple[str, ...] | None) -> Request:
-        options = dataclasses.replace(
-            self.files.options, columns=columns or self.files.options.columns
-        )
+        options = self.files.options
+        options = dataclasses.replace(options, columns=columns or options.columns)
         return Request(select(self.schema, columns), options)
+
+    def _streams(
+        self, parts: Sequence[_Part], start: int, stop: int, request: Request
+    ) -> Iterator[Iterator[RowBatch]]:
+        """The rows from `start` to `stop` of the parts end to end, as a stream for each part."""
+        for fragment, rows in parts:
+            if max(start, 0) < min(stop, rows):
+                blocks = _between(self._stored(fragment, request), start, min(stop, rows))
+                yield self._as_rows(blocks, fragment, request)
+            start, stop = start - rows, stop - rows
+
+    def _cached(self, index: int, request: Request) -> Iterable[Block]:
+        """A part's blocks. The last part is kept, for a caller that goes through the rows in order."""
+        last, blocks = self._last
+        if last != index:
+            blocks, stored = [], self._stored(self._parts[index].fragment, request)
+            for block in stored:
+                blocks.append(block)
+                if sum(one.nbytes for one in blocks) > _MOST_CACHED_BYTES:
+                    return itertools.chain(blocks, stored)
+            self._last = index, blocks
+        return blocks
 
     def _stored(self, fragment: Fragment, request: Request) -> Iterator[Block]:
         """A fragment's blocks. Records stay serialized, so that only the wanted ones are decoded."""
-        request = (
-            dataclasses.replace(request, schema=None) if fragment.file.holds_records else request
-        )
-        return (
-            item
-            for item in read_fragments([self._checked_fragment(fragment)], request)
-            if isinstance(item, Block)
-        )
+        if fragment.file.holds_records:
+            request = dataclasses.replace(request, schema=None)
+        items = read_fragments([self._checked_fragment(fragment)], request)
+        return (item for item in items if isinstance(item, Block))
 
     def _as_rows(
         self, blocks: Iterable[Any], fragment: Fragment, request: Request
@@ -167,11 +146,8 @@ class RowReader:
         if not fragment.file.holds_records:
             return iter(blocks)
         folder = fragment.file.input.folder if request.options.partitioning else ""
-        return (
-            with_partition(rows, folder)
-            for rows in decoded(blocks, request)
-            if isinstance(rows, RowBatch)
-        )
+        items = decoded(blocks, request)
+        return (with_partition(rows, folder) for rows in items if isinstance(rows, RowBatch))
 
     def _checked_fragment(self, fragment: Fragment) -> Fragment:
         file = fragment.file
@@ -179,13 +155,6 @@ class RowReader:
             check_table_shard(file.input)
             self._checked.add(file.input.url)
         return fragment
-
-
-def _share(parts: Sequence[_Part], start: int, stop: int) -> Iterator[_Part]:
-    for part in parts:
-        if max(start, 0) < min(stop, part.stop):
-            yield _Part(part.fragment, max(start, 0), min(stop, part.stop))
-        start, stop = start - part.stop, stop - part.stop
 
 
 def _between(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:

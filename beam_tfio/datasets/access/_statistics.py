@@ -20,11 +20,13 @@ SAMPLE_VALUES = 8192
 COUNTED_VALUES = 2000
 _LONGEST_COUNTED_BYTES = 256
 _COMMONEST, _BINS = 5, 10
+_LENGTHS = (is_list, pc.list_value_length), (is_text, pc.utf8_length), (is_bytes, pc.binary_length)
 
 
 class _Moments:
     def __init__(self) -> None:
         self.count, self.mean, self.squares = 0, 0.0, 0.0
+        self.low, self.high = math.inf, -math.inf
 
     def add(self, values: np.ndarray) -> None:
         """Chan's update, which unlike a sum of squares loses nothing to a large mean."""
@@ -33,11 +35,11 @@ class _Moments:
         with np.errstate(all="ignore"):
             mean, count = float(values.mean()), self.count + len(values)
             shift = mean - self.mean
-            self.squares += (
-                float(np.square(values - mean).sum())
-                + shift * shift * self.count * len(values) / count
-            )
+            between = shift * shift * self.count * len(values) / count
+            self.squares += float(np.square(values - mean).sum()) + between
         self.count, self.mean = count, self.mean + shift * len(values) / count
+        self.low = min(self.low, values.min().item())
+        self.high = max(self.high, values.max().item())
 
 
 class _Counts:
@@ -50,10 +52,8 @@ class _Counts:
     def add(self, values: pa.Array) -> None:
         if is_text(values.type) or is_bytes(values.type):
             is_short = pc.less_equal(pc.binary_length(values), _LONGEST_COUNTED_BYTES)
-            values, self.is_exact = (
-                values.filter(is_short),
-                self.is_exact and not is_short.false_count,
-            )
+            values = values.filter(is_short)
+            self.is_exact &= not is_short.false_count
         self._held.append(pa.Table.from_struct_array(values.value_counts()))
         if sum(map(len, self._held)) > 4 * COUNTED_VALUES:
             self.table()
@@ -62,20 +62,10 @@ class _Counts:
         """The values with their counts, the commonest first."""
         if not self._held:
             return pa.table({"values": pa.nulls(0), "counts": pa.array([], pa.int64())})
-        sums = (
-            pa.concat_tables(self._held)
-            .group_by("values", use_threads=False)
-            .aggregate([("counts", "sum")])
-        )
-        sums = sums.select(["values", "counts_sum"]).rename_columns(["values", "counts"])
+        groups = pa.concat_tables(self._held).group_by("values", use_threads=False)
+        sums = groups.aggregate([("counts", "sum")]).rename_columns({"counts_sum": "counts"})
         self.is_exact &= len(sums) <= COUNTED_VALUES
-        self._held = [
-            sums.take(
-                pc.array_sort_indices(sums["counts"].combine_chunks(), order="descending")[
-                    :COUNTED_VALUES
-                ]
-            )
-        ]
+        self._held = [sums.take(pc.sort_indices(sums, [("counts", "descending")])[:COUNTED_VALUES])]
         return self._held[0]
 
 
@@ -86,8 +76,7 @@ class ColumnStatistics:
         self._field = field
         self.rows = self.nulls = self.values = self._nans = self._infinities = 0
         self._ends: pa.Array | None = None
-        self._moments, self._lengths, self.counts = _Moments(), _Moments(), _Counts()
-        self._length_range: tuple[float, float] = math.inf, 0
+        self.moments, self._lengths, self.counts = _Moments(), _Moments(), _Counts()
         self._random = np.random.default_rng(0)
         self.sample, self._lots = np.zeros(0), np.zeros(0)
         """The values that have drawn the lowest lots, which makes a uniform sample."""
@@ -95,19 +84,9 @@ class ColumnStatistics:
     def add(self, column: pa.Array) -> None:
         self.rows, self.nulls = self.rows + len(column), self.nulls + column.null_count
         values = column.drop_null()
-        if len(values) and (is_list(values.type) or is_text(values.type) or is_bytes(values.type)):
-            measure = (
-                pc.list_value_length
-                if is_list(values.type)
-                else pc.utf8_length
-                if is_text(values.type)
-                else pc.binary_length
-            )
-            self._lengths.add(lengths := measure(values).to_numpy())
-            self._length_range = (
-                min(self._length_range[0], int(lengths.min())),
-                max(self._length_range[1], int(lengths.max())),
-            )
+        for has_type, length_of in _LENGTHS:
+            if len(values) and has_type(values.type):
+                self._lengths.add(length_of(values).to_numpy())
         while is_list(values.type):
             values = list_parts(values)[1].drop_null()
         self.values += len(values)
@@ -120,14 +99,11 @@ class ColumnStatistics:
 
     def figures(self) -> dict[str, Any]:
         """The statistics by name. Mean, deviation and histogram are those of the finite numbers."""
-        moments, lengths, counts = self._moments, self._lengths, self.counts.table()[:_COMMONEST]
-        low, high = (
-            (None, None) if self._ends is None else to_python(self._ends.view(self._ends_type))
-        )
-        is_counted = self.counts.is_exact
-        common = zip(
-            to_python(counts["values"].combine_chunks()), counts["counts"].to_pylist(), strict=True
-        )
+        moments, lengths, counts = self.moments, self._lengths, self.counts.table()[:_COMMONEST]
+        low, high = (None, None) if self._ends is None else to_python(self._ends)
+        is_counted, commonest = self.counts.is_exact, to_python(counts["values"].combine_chunks())
+        common = zip(commonest, counts["counts"].to_pylist(), strict=True)
+        length_figures = {"min": lengths.low, "max": lengths.high, "mean": lengths.mean}
         return {
             "type": spell_field(self._field),
             "rows": self.rows,
@@ -138,11 +114,7 @@ class ColumnStatistics:
             "max": high,
             "mean": moments.mean if moments.count else None,
             "std": math.sqrt(moments.squares / moments.count) if moments.count else None,
-            "lengths": dict(
-                zip(("min", "max", "mean"), (*self._length_range, lengths.mean), strict=True)
-            )
-            if lengths.count
-            else None,
+            "lengths": length_figures if lengths.count else None,
             "commonest": [[value, count] for value, count in common if is_counted or count > 1],
             "histogram": self.histogram(),
             "approximate": ["commonest"] * (not is_counted)
@@ -150,47 +122,36 @@ class ColumnStatistics:
         }
 
     def histogram(self, limits: tuple[float, float] | None = None) -> dict[str, list[float]] | None:
-        if not self._moments.count:
+        if not self.moments.count:
             return None
         with np.errstate(all="ignore"):
-            low, high = limits or self.finite_range
+            low, high = limits or (self.moments.low, self.moments.high)
             edges = low * np.linspace(1, 0, _BINS + 1) + high * np.linspace(0, 1, _BINS + 1)
-        counts = np.bincount(
-            np.searchsorted(np.maximum.accumulate(edges[1:-1]), self.sample, "right"),
-            minlength=_BINS,
-        )
+        bins = np.searchsorted(np.maximum.accumulate(edges[1:-1]), self.sample, "right")
+        counts = np.bincount(bins, minlength=_BINS)
         return {
             "edges": edges.tolist(),
-            "counts": np.rint(counts * self._moments.count / len(self.sample)).astype(int).tolist(),
+            "counts": np.rint(counts * self.moments.count / len(self.sample)).astype(int).tolist(),
         }
-
-    finite_range = math.inf, -math.inf
 
     def _add_values(self, values: pa.Array) -> None:
         self.counts.add(values)
-        self._ends_type = values.type
-        ordered = values.view(pa.int64()) if pa.types.is_duration(values.type) else values
         if not is_bytes(values.type):
-            both = pa.concat_arrays([ordered, *([] if self._ends is None else [self._ends])])
-            self._ends = pa.array(list(pc.min_max(both).values()), ordered.type)
+            both = pa.concat_arrays([values, *([] if self._ends is None else [self._ends])])
+            ordered = both.view(pa.int64()) if pa.types.is_duration(both.type) else both
+            self._ends = pa.array(list(pc.min_max(ordered).values()), ordered.type).view(both.type)
         if pa.types.is_decimal(values.type):
             values = values.cast(pa.float64())
         if is_number(values.type):
             numbers = values.to_numpy(False).astype(np.float64)
             finite = numbers[np.isfinite(numbers)]
             self._infinities += len(numbers) - len(finite)
-            self._moments.add(finite)
-            self.finite_range = (
-                finite.min(initial=self.finite_range[0]),
-                finite.max(initial=self.finite_range[1]),
-            )
-            lots = np.append(self._lots, self._random.random(len(finite)))
-            kept = (
-                np.argpartition(lots, SAMPLE_VALUES)[:SAMPLE_VALUES]
-                if len(lots) > SAMPLE_VALUES
-                else slice(None)
-            )
-            self.sample, self._lots = np.append(self.sample, finite)[kept], lots[kept]
+            self.moments.add(finite)
+            self.sample = np.append(self.sample, finite)
+            self._lots = np.append(self._lots, self._random.random(len(finite)))
+            if len(self._lots) > SAMPLE_VALUES:
+                kept = np.argpartition(self._lots, SAMPLE_VALUES)[:SAMPLE_VALUES]
+                self.sample, self._lots = self.sample[kept], self._lots[kept]
 
     def shares_by_value(self) -> dict[bytes, float]:
         """By each value's JSON, as Python cannot hold every time."""
@@ -208,10 +169,8 @@ class ColumnStatistics:
 def statistics_of(
     reader: RowReader, columns: tuple[str, ...] | None
 ) -> dict[str, ColumnStatistics]:
-    found = {
-        field.name: ColumnStatistics(field)
-        for field in spread_fields(select(reader.schema, columns))
-    }
+    fields = spread_fields(select(reader.schema, columns))
+    found = {field.name: ColumnStatistics(field) for field in fields}
     for rows in reader.all(columns):
         arrays = (array for column in rows.columns.values() for array in spread(column))
         for statistics, array in zip(found.values(), arrays, strict=True):
@@ -226,8 +185,8 @@ def compare(
     compared = {}
     for name in {**ours, **theirs}:
         both = [one.get(name) for one in (ours, theirs)]
-        ends = [end for one in both if one and len(one.sample) for end in one.finite_range]
-        limits = (min(ends), max(ends)) if ends else None
+        moments = [one.moments for one in both if one and one.moments.count]
+        limits = (min(m.low for m in moments), max(m.high for m in moments)) if moments else None
         this, other = (
             None if one is None else one.figures() | {"histogram": one.histogram(limits)}
             for one in both
@@ -249,13 +208,5 @@ def _difference(first: ColumnStatistics, second: ColumnStatistics) -> float:
             for one in (first, second)
         ]
         return max(gap, float(np.abs(below[0] - below[1]).max()))
-    shares = [one.shares_by_value() for one in (first, second)]
-    return max(
-        [
-            gap,
-            *(
-                abs(shares[0].get(value, 0) - shares[1].get(value, 0))
-                for value in shares[0] | shares[1]
-            ),
-        ]
-    )
+    ours, theirs = first.shares_by_value(), second.shares_by_value()
+    return max([gap, *(abs(ours.get(value, 0) - theirs.get(value, 0)) for value in ours | theirs)])

@@ -48,10 +48,8 @@ def tf_dataset(
     layouts, count = _survey(reader, columns, fill, empty)
 
     def parts_of(rows: RowBatch) -> dict[str, Any]:
-        return {
-            name: _parts(name, column, layouts[name])
-            for name, column in _columns_of(rows, fill).items()
-        }
+        arrays = _columns_of(rows, fill)
+        return {name: _parts(name, array, layouts[name]) for name, array in arrays.items()}
 
     # A thread that one of TensorFlow's starts would take the least floats for zero, as those do.
     starter = ThreadPoolExecutor(1, "beam-tfio-epoch")
@@ -72,21 +70,16 @@ def tf_dataset(
             name: tf.RaggedTensor.from_nested_row_splits(p[0], p[1:], validate=False)
             for name, p in parts.items()
         }
-        return (
-            tensors
-            if label is None
-            else ({n: t for n, t in tensors.items() if n != label}, tensors[label])
-        )
+        if label is None:
+            return tensors
+        return {name: one for name, one in tensors.items() if name != label}, tensors[label]
 
-    signature = {
-        name: tuple(
-            tf.TensorSpec(
-                [None, *part.shape[1:]], tf.string if part.dtype == object else part.dtype
-            )
-            for part in parts
-        )
-        for name, parts in parts_of(RowBatch.empty(schema)).items()
-    }
+    def spec_of(part: np.ndarray) -> Any:
+        dtype = tf.string if part.dtype == object else part.dtype
+        return tf.TensorSpec([None, *part.shape[1:]], dtype)
+
+    no_rows = parts_of(RowBatch.empty(schema))
+    signature = {name: tuple(map(spec_of, parts)) for name, parts in no_rows.items()}
     index, shards = shard or (0, 1)
     batches = -(-(count * (index + 1) // shards - count * index // shards) // batch_size)
     dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
@@ -138,12 +131,9 @@ def _survey(
                 seen.update([int(lengths.min()), int(lengths.max())] if len(lengths) else ())
     layouts = {}
     for name, axes in sizes.items():
-        ragged = max(
-            (axis + 1 for axis, seen in enumerate(axes) if len(seen) != 1 or 0 in seen), default=0
-        )
-        layouts[name] = _Layout(
-            name in with_gaps, ragged, tuple(min(seen) for seen in axes[ragged:])
-        )
+        uneven = [axis for axis, seen in enumerate(axes, 1) if len(seen) != 1 or 0 in seen]
+        ragged = max(uneven, default=0)
+        layouts[name] = _Layout(name in with_gaps, ragged, tuple(map(min, axes[ragged:])))
     return layouts, count
 
 
@@ -160,15 +150,13 @@ def _parts(name: str, array: pa.Array, layout: _Layout) -> tuple[Any, ...]:
             f"Column {name!r} has a null inside a list, which a tensor cannot hold. Give it a value in fill."
         )
     if pa.types.is_temporal(array.type):
-        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64()).cast(
-            pa.int64()
-        )
+        counts = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+        array = counts.cast(pa.int64())
     elif pa.types.is_nested(array.type):
         raise OptionError(
             f"Column {name!r} is a map, which a tensor cannot hold. Leave it out with columns."
         )
     elif not is_number(array.type):
-        array = (array.cast(pa.string()) if pa.types.is_decimal(array.type) else array).cast(
-            pa.large_binary()
-        )
+        text = array.cast(pa.string()) if pa.types.is_decimal(array.type) else array
+        array = text.cast(pa.large_binary())
     return np.asarray(array.to_numpy(False)).reshape(-1, *layout.inner_shape), *splits

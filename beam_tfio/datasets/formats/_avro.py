@@ -37,6 +37,10 @@ _TIMES = {
 }
 
 
+class _NoArrowType(Exception):
+    pass
+
+
 class AvroFile(ChunkedFile):
     def _read_schema(self) -> pa.Schema:
         with self._opened() as (_, header):
@@ -44,10 +48,16 @@ class AvroFile(ChunkedFile):
             if written["type"] != "record":
                 raise DataError(f"{self.input.url} holds single values, and not records.")
             named: dict[str, pa.DataType] = {}
-            return pa.schema(
-                (f["name"], self._arrow_type(f["type"], f["name"], named))
-                for f in written["fields"]
-            )
+            fields = []
+            for field in written["fields"]:
+                try:
+                    fields.append((field["name"], _arrow_type(field["type"], named)))
+                except _NoArrowType:
+                    raise DataError(
+                        f"{self.input.url}: column {field['name']!r} is a union of several types, "
+                        "or holds itself, which a table cannot. Export it as text."
+                    ) from None
+            return pa.schema(fields)
 
     def _read_chunks(self) -> list[Chunk]:
         chunks: list[Chunk] = []
@@ -55,20 +65,16 @@ class AvroFile(ChunkedFile):
             while (start := stream.tell()) < (self.input.entry.size or 0):
                 rows, size = _read_long(stream), _read_long(stream)
                 nbytes = stream.seek(max(0, size) + _SYNC_BYTES, io.SEEK_CUR) - start
-                last = (
-                    chunks.pop()
-                    if chunks and chunks[-1].nbytes < BLOCK_BYTES
-                    else Chunk(start, 0, 0)
-                )
-                chunks.append(Chunk(last.start, (last.rows or 0) + rows, last.nbytes + nbytes))
+                if chunks and chunks[-1].nbytes < BLOCK_BYTES:
+                    last = chunks.pop()
+                    start, rows, nbytes = last.start, last.rows + rows, last.nbytes + nbytes
+                chunks.append(Chunk(start, rows, nbytes))
         return chunks
 
     def _batches(self, span: Span, request: Request) -> Iterator[pa.RecordBatch]:
         asked = set(getattr(request.schema, "names", ()))
-        row_type, rows = (
-            pa.struct(f for f in self.schema if f.name in asked),
-            ElementBuffer(max_bytes=4 * BLOCK_BYTES),
-        )
+        row_type = pa.struct(field for field in self.schema if field.name in asked)
+        rows = ElementBuffer(max_bytes=4 * BLOCK_BYTES)
         with self._opened() as (stream, header):
             # Without logical types, times come as the counts that Arrow holds too.
             plain = json.loads(header["meta"]["avro.schema"], object_hook=_without_logical_type)
@@ -76,48 +82,11 @@ class AvroFile(ChunkedFile):
             fastavro.schemaless_writer(start := io.BytesIO(), fastavro.read.HEADER_SCHEMA, header)
             stop = None if span.stop == END else span.stop
             blocks = read_chunks(self.input.entry, span.start or stream.tell(), stop)
-            for row in fastavro.reader(
-                io.BufferedReader(ChunkStream(itertools.chain([start.getvalue()], blocks)))
-            ):
+            container = ChunkStream(itertools.chain([start.getvalue()], blocks))
+            for row in fastavro.reader(io.BufferedReader(container)):
                 if rows.add(row):
                     yield pa.RecordBatch.from_struct_array(pa.array(rows.take(), row_type))
             yield pa.RecordBatch.from_struct_array(pa.array(rows.take(), row_type))
-
-    def _arrow_type(self, written: Any, column: str, named: dict[str, pa.DataType]) -> pa.DataType:
-        if isinstance(written, list):
-            types = {self._arrow_type(one, column, named) for one in written} - {pa.null()}
-            types -= {pa.int32()} if pa.int64() in types else set()
-            if len(types) <= 1:
-                return types.pop() if types else pa.null()
-        elif isinstance(written, str):
-            if (found := _PLAIN.get(written, named.get(written.rpartition(".")[2]))) is not None:
-                return found
-        else:
-            found = named[written.get("name", "").rpartition(".")[2]] = self._composed(
-                written, column, named
-            )
-            return found
-        raise DataError(
-            f"{self.input.url}: column {column!r} is a union of several types, or holds itself, which "
-            "a table cannot. Export it as text."
-        )
-
-    def _composed(self, written: Any, column: str, named: dict[str, pa.DataType]) -> pa.DataType:
-        kind, logical = written["type"], written.get("logicalType")
-        if logical == "decimal":
-            precision = min(written["precision"], 76)  # BigQuery's BIGNUMERIC states 77.
-            return (pa.decimal128 if precision <= 38 else pa.decimal256)(
-                precision, written.get("scale", 0)
-            )
-        if kind == "record":
-            return pa.struct(
-                (f["name"], self._arrow_type(f["type"], column, named)) for f in written["fields"]
-            )
-        if kind == "array":
-            return pa.list_(self._arrow_type(written["items"], column, named))
-        if kind == "map":
-            return pa.map_(pa.string(), self._arrow_type(written["values"], column, named))
-        return _TIMES[logical] if logical in _TIMES else self._arrow_type(kind, column, named)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -132,6 +101,36 @@ class AvroFile(ChunkedFile):
                 raise
             except Exception as error:  # fastavro and its codecs raise errors of many classes.
                 raise self._damaged(repr(error), "Avro") from None
+
+
+def _arrow_type(written: Any, named: dict[str, pa.DataType]) -> pa.DataType:
+    """The Arrow type for an Avro type. `named` gathers the types that later ones may refer to."""
+    if isinstance(written, dict):
+        found = named[written.get("name", "").rpartition(".")[2]] = _composed(written, named)
+        return found
+    if isinstance(written, list):
+        types = {_arrow_type(one, named) for one in written} - {pa.null()}
+        types -= {pa.int32()} if pa.int64() in types else set()
+        if len(types) <= 1:
+            return types.pop() if types else pa.null()
+    elif (found := _PLAIN.get(written, named.get(written.rpartition(".")[2]))) is not None:
+        return found
+    raise _NoArrowType
+
+
+def _composed(written: dict[str, Any], named: dict[str, pa.DataType]) -> pa.DataType:
+    kind, logical = written["type"], written.get("logicalType")
+    if logical == "decimal":
+        precision = min(written["precision"], 76)  # BigQuery's BIGNUMERIC states 77.
+        decimal = pa.decimal128 if precision <= 38 else pa.decimal256
+        return decimal(precision, written.get("scale", 0))
+    if kind == "record":
+        return pa.struct((f["name"], _arrow_type(f["type"], named)) for f in written["fields"])
+    if kind == "array":
+        return pa.list_(_arrow_type(written["items"], named))
+    if kind == "map":
+        return pa.map_(pa.string(), _arrow_type(written["values"], named))
+    return _TIMES[logical] if logical in _TIMES else _arrow_type(kind, named)
 
 
 def _read_long(stream: IO[bytes]) -> Any:

@@ -1,6 +1,7 @@
 """Parquet files. A span counts row groups."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -23,6 +24,11 @@ from beam_tfio.tables._guess import NOTHING, CellKind, Seen
 
 _FIRST_BATCH_BYTES = 64 << 20
 _MOST_MICROSECONDS = (1 << 63) // 1000
+_ORDERED = is_text, pa.types.is_primitive, pa.types.is_decimal
+_PANDAS_TYPES = "pandas.core.arrays.arrow.extension_types"
+_open = functools.partial(
+    pq.ParquetFile, buffer_size=8 << 20, pre_buffer=False, page_checksum_verification=True
+)
 
 
 class ParquetFile(ChunkedFile):
@@ -75,22 +81,16 @@ class ParquetFile(ChunkedFile):
                     yield group.num_rows
                     continue
                 coarse = self._in_microseconds(index, times)
-                for batch in file.iter_batches(
-                    sizes.first(group), [index], names, use_threads=False
-                ):
+                batches = file.iter_batches(sizes.first(group), [index], names, use_threads=False)
+                for batch in batches:
                     batch, count = batch.select(names), batch.num_rows
                     file.reader.set_batch_size(sizes.after(batch))
-                    for name, column in coarse.items():
-                        exact = self._exact_times(
-                            request.schema.field(name),
-                            batch[name],
-                            column.slice(row - first, count),
-                        )
+                    for name, whole in coarse.items():
+                        exact = self._exact_times(name, batch[name], whole[row - first :][:count])
                         batch = batch.set_column(names.index(name), name, exact)
                     for name, values in indexes.items():
-                        batch = batch.append_column(
-                            name, pa.array(values[row : row + count], pa.int64())
-                        )
+                        numbers = pa.array(values[row : row + count], pa.int64())
+                        batch = batch.append_column(name, numbers)
                     row += count
                     yield batch
 
@@ -101,18 +101,17 @@ class ParquetFile(ChunkedFile):
             table = file.read_row_group(group, names, use_threads=False)
         return {name: table[name].combine_chunks() for name in names}
 
-    def _exact_times(self, field: pa.Field, fine: pa.Array, coarse: pa.Array) -> pa.Array:
+    def _exact_times(self, name: str, fine: pa.Array, coarse: pa.Array) -> pa.Array:
         """Of two readings of INT96 times, the one that is exact.
 
         In nanoseconds a far time wraps around, and in microseconds a near one may lose digits.
         """
         if not _has_far_times(coarse):
             return fine
-        if any(
-            (ns - 1000 * us).any() for ns, us in zip(_counts(fine), _counts(coarse), strict=True)
-        ):
+        readings = zip(_counts(fine), _counts(coarse), strict=True)
+        if any((ns - 1000 * us).any() for ns, us in readings):
             raise DataError(
-                f"{self.input.url}: column {field.name!r} has nanoseconds, and also years outside 1678 to "
+                f"{self.input.url}: column {name!r} has nanoseconds, and also years outside 1678 to "
                 "2261. No type holds both. Leave it out with columns (--exclude)."
             )
         return coarse
@@ -120,27 +119,17 @@ class ParquetFile(ChunkedFile):
     @contextlib.contextmanager
     def _opened(self, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
         with RetryingFile(self.input.entry) as stream:
-            options = {
-                "buffer_size": 8 << 20,
-                "pre_buffer": False,
-                "page_checksum_verification": True,
-            }
             try:
-                file = pq.ParquetFile(stream, coerce_int96_timestamp_unit=int96_unit, **options)
+                file = _open(stream, coerce_int96_timestamp_unit=int96_unit)
                 if b'"period[' in (file.metadata.metadata or {}).get(b"pandas", b""):
                     # Until pandas has registered its type, a period looks like an integer.
-                    import_extra(
-                        "pandas.core.arrays.arrow.extension_types",
-                        extra="pandas",
-                        purpose="A period",
-                    )
-                    file = pq.ParquetFile(stream, coerce_int96_timestamp_unit=int96_unit, **options)
+                    import_extra(_PANDAS_TYPES, extra="pandas", purpose="A period")
+                    file = _open(stream, coerce_int96_timestamp_unit=int96_unit)
                 yield file
             except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
                 is_ours = isinstance(error, BeamTfioError)
-                raise stream.failure or (
-                    error if is_ours else self._damaged(error, "Parquet")
-                ) from None
+                failure = error if is_ours else self._damaged(error, "Parquet")
+                raise stream.failure or failure from None
 
 
 class _BatchSizes:
@@ -179,22 +168,16 @@ def _indexes(file: pq.ParquetFile) -> dict[str, range]:
     schema, found = file.schema_arrow, {}
     with contextlib.suppress(ValueError, TypeError, LookupError):
         for index in (schema.pandas_metadata or {})["index_columns"]:
-            if (
-                isinstance(index, dict)
-                and isinstance(index["name"], str)
-                and index["name"] not in schema.names
-            ):
-                found[index["name"]] = range(index["start"], index["stop"], index["step"])
+            name = index["name"] if isinstance(index, dict) else None
+            if isinstance(name, str) and name not in schema.names:
+                found[name] = range(index["start"], index["stop"], index["step"])
     return {name: values for name, values in found.items() if len(values) == file.metadata.num_rows}
 
 
 def _int96_columns(file: pq.ParquetFile) -> list[str]:
     paths = [column.path + "." for column in file.schema if column.physical_type == "INT96"]
-    return [
-        name
-        for name in file.schema_arrow.names
-        if any(path.startswith(name + ".") for path in paths)
-    ]
+    names = file.schema_arrow.names
+    return [name for name in names if any(path.startswith(name + ".") for path in paths)]
 
 
 def _counts(array: pa.Array) -> Iterator[np.ndarray]:
@@ -221,14 +204,9 @@ def _needed(file: pq.ParquetFile, groups: list[int], request: Request) -> Sequen
     mentioned = Expression(condition).mentions(file.schema_arrow.names)
     for position, column in enumerate(file.schema):
         name, data_type = column.path, type_in(file.schema_arrow, column.path)
-        is_ordered = (
-            is_text(data_type) or pa.types.is_primitive(data_type) or pa.types.is_decimal(data_type)
-        )
-        if (
-            name not in mentioned
-            or not is_ordered
-            or type_in(request.schema, name) != canonical(data_type)
-        ):
+        if name not in mentioned or type_in(request.schema, name) != canonical(data_type):
+            continue
+        if not any(test(data_type) for test in _ORDERED):
             continue
         found = [file.metadata.row_group(index).column(position).statistics for index in groups]
         with contextlib.suppress(ValueError, OverflowError, pa.ArrowException):

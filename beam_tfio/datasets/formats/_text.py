@@ -1,15 +1,15 @@
 """CSV, TSV and JSON Lines. A span counts stored bytes, and its anchor the lines before it."""
 
 import dataclasses
-import itertools
+import functools
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from beam_tfio._blocks import BLOCK_BYTES, Indices, block_bytes_for
+from beam_tfio._blocks import BLOCK_BYTES, Indices, block_bytes_for, bounds_of
 from beam_tfio._errors import DataError
 from beam_tfio._threads import lazy, map_ahead
 from beam_tfio.columns._known_types import manifest_schemas
@@ -42,6 +42,7 @@ from beam_tfio.tables._jsonl_reader import JsonlReader
 from beam_tfio.tables._text import TextChunk, TextFile, open_text
 
 _SURVEY_THREADS = 3
+_WIDE_ENCODINGS = ("utf-16", "utf-32")
 _NOT_TABLES = {
     b"PK\x03\x04": "a zip archive or an .xlsx workbook",
     b"\xd0\xcf\x11\xe0": "an .xls workbook",
@@ -83,25 +84,14 @@ class TextTable(DataFile):
             return settled if text.codec == settled.codec else settled._replace(codec=text.codec)
         if not self._is_our_csv:  # That may hold a NUL in a cell.
             _refuse_binary(file, head, text.encoding)
-        name = (
-            self.options.format
-            if self.options.format in TABLES
-            else format_by_name(file.entry.name)
-        )
+        asked = self.options.format
+        name = asked if asked in TABLES else format_by_name(file.entry.name)
         is_json = re.match(r'\ufeff?\s*\[?\s*\{\s*"', head[:200].decode(text.encoding, "ignore"))
-        dialect = (
-            None if name == "jsonl" or (name is None and is_json) else self._sniffed(text, name)
-        )
-        lines = (
-            head.split(text.newline, min(dialect.first_line, len(head) + 1) - 1)
-            if dialect
-            else [head]
-        )
-        header = (
-            head[: len(head) - len(lines[-1])]
-            if dialect and len(lines) == dialect.first_line
-            else b""
-        )
+        dialect, header = None, b""
+        if name != "jsonl" and (name or not is_json):
+            dialect = self._sniffed(text, name)
+            lines = head.split(text.newline, min(dialect.first_line - 1, len(head)))
+            header = head.removesuffix(lines[-1]) if len(lines) == dialect.first_line else b""
         return _Form(text.codec, text.encoding, text.newline, dialect, header, bool(file.shard))
 
     @property
@@ -111,17 +101,14 @@ class TextTable(DataFile):
     def reader(self) -> CsvReader | JsonlReader:
         form = self.form
         text = TextFile(self.input.entry, form.codec, form.encoding, form.newline)
-        return (
-            CsvReader(text, form.dialect, keeps_blank_rows=form.is_ours)
-            if form.dialect
-            else JsonlReader(text)
-        )
+        if form.dialect:
+            return CsvReader(text, form.dialect, keeps_blank_rows=form.is_ours)
+        return JsonlReader(text)
 
     def cut(self, nbytes: int) -> list[Span]:
         starts = [Boundary(0, 0)]
-        if (self.input.entry.size or 0) > nbytes * 3 // 2 and (
-            reader := self.reader()
-        ).file.is_splittable:
+        is_large = (self.input.entry.size or 0) > nbytes * 3 // 2
+        if is_large and (reader := self.reader()).file.is_splittable:
             # Only a walk from the start knows which line breaks are inside quotes, and their numbers.
             for run in reader.file.runs(reader.delimiter):
                 if run.offset >= starts[-1].stored + nbytes:
@@ -139,9 +126,7 @@ class TextTable(DataFile):
     def read(cls, fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
         schema = request.schema
         assert schema is not None
-        for lines in _joined(
-            piece for one in fragments for piece in _lines(one, len(schema), request.is_quiet)
-        ):
+        for lines in _joined(_lines(fragments, len(schema), request.is_quiet)):
             yield from located(lines.reader.read(lines.run, schema), lines.sources)
 
     @classmethod
@@ -153,11 +138,7 @@ class TextTable(DataFile):
                 raise bad_row_error(failure_at(lines.sources(np.array([line])), text, reason))
             return seen
 
-        return map_ahead(
-            survey,
-            _joined(piece for one in fragments for piece in _lines(one, 0, True)),
-            _SURVEY_THREADS,
-        )
+        return map_ahead(survey, _joined(_lines(fragments, 0, is_quiet=True)), _SURVEY_THREADS)
 
     @property
     def _is_our_csv(self) -> bool:
@@ -170,9 +151,8 @@ class TextTable(DataFile):
             return False
         if settled.is_ours or self.options.text.decimal:
             return True
-        return not settled.encoding.startswith(("utf-16", "utf-32")) and not may_have_other_decimal(
-            settled.dialect, head
-        )
+        is_wide = settled.encoding.startswith(_WIDE_ENCODINGS)
+        return not is_wide and not may_have_other_decimal(settled.dialect, head)
 
     def _sniffed(self, text: TextFile, name: str | None) -> Dialect:
         file, options, likely = self.input, self.options.text, DELIMITERS.get(name or "", ",")
@@ -182,11 +162,8 @@ class TextTable(DataFile):
         dialect, names = sniff(text, options, likely), tuple(self.options.given.names)
         # With no header, the schema names the columns, if it has one name for each.
         names = tuple(name for name in names if name not in partition_of(file.folder))
-        is_named = (
-            options.header is False
-            and len(names) == len(dialect.names)
-            and not set(names) & set(dialect.names)
-        )
+        names_each = len(names) == len(dialect.names) and set(names).isdisjoint(dialect.names)
+        is_named = options.header is False and names_each
         return dataclasses.replace(dialect, names=names) if is_named else dialect
 
 
@@ -196,35 +173,28 @@ class _Lines(NamedTuple):
     reader: CsvReader | JsonlReader
     form: _Form
     run: TextChunk
-    urls: list[str]
-    starts: list[int]
-    """The run's line at which each file's rows start."""
-    first_lines: list[int]
-    """That line's number in its own file."""
-
-    def sources(self, lines: Indices) -> SourceBlock:
-        if len(self.urls) == 1:
-            return SourceBlock.in_file(self.urls[0], lines, "line")
-        owners = np.searchsorted(self.starts, lines, "right") - 1
-        shifts = np.subtract(self.first_lines, self.starts)
-        return SourceBlock(np.array(self.urls, object)[owners], lines + shifts[owners], "line")
+    url: str
+    """The first file's."""
+    sources: Callable[[Indices], SourceBlock]
+    """Gives the file and the line in it, for each of some lines of the run."""
 
 
-def _lines(fragment: Fragment, columns: int, is_quiet: bool) -> Iterator[_Lines]:
-    file, span, most_rows = fragment
-    assert isinstance(file, TextTable)
-    reader, url, dialect = file.reader(), file.input.url, file.form.dialect
-    if span != file.whole():
-        check_unchanged(file.input.entry)
-    if dialect and dialect.title_lines and not span.start and not is_quiet:
-        _LOG.warning("%s: passed over %d line(s) above the header.", url, dialect.title_lines)
-    stop, size = (
-        None if span.stop == END else span.stop,
-        block_bytes_for(len(file.names or ()) or columns),
-    )
-    runs = reader.file.runs(reader.delimiter, span.start, stop, span.anchor.record + 1, size)
-    for run in itertools.takewhile(lambda run: run.line <= most_rows, runs):
-        yield _Lines(reader, file.form, run, [url], [run.line], [run.line])
+def _lines(fragments: Iterable[Fragment], columns: int, is_quiet: bool) -> Iterator[_Lines]:
+    for file, span, most_rows in fragments:
+        assert isinstance(file, TextTable)
+        reader, url, dialect = file.reader(), file.input.url, file.form.dialect
+        if span != file.whole():
+            check_unchanged(file.input.entry)
+        if dialect and dialect.title_lines and not span.start and not is_quiet:
+            _LOG.warning("%s: passed over %d line(s) above the header.", url, dialect.title_lines)
+        stop = None if span.stop == END else span.stop
+        size = block_bytes_for(len(file.names or ()) or columns)
+        sources = functools.partial(SourceBlock.in_file, url, unit="line")
+        first_line = span.anchor.record + 1
+        for run in reader.file.runs(reader.delimiter, span.start, stop, first_line, size):
+            if run.line > most_rows:
+                break
+            yield _Lines(reader, file.form, run, url, sources)
 
 
 def _joined(pieces: Iterable[_Lines]) -> Iterator[_Lines]:
@@ -254,20 +224,16 @@ def _together(held: list[tuple[_Lines, TextChunk]]) -> _Lines:
         body.data if body.data.endswith(newline) or not body.data else body.data + newline
         for _, body in held
     ]
-    starts = list(
-        itertools.accumulate(
-            (text.count(newline) for text in texts[:-1]), initial=first.reader.first_line
-        )
-    )
-    urls, first_lines = [piece.urls[0] for piece, _ in held], [body.line for _, body in held]
-    return _Lines(
-        first.reader,
-        first.form,
-        TextChunk(b"".join(texts), starts[0], 0),
-        urls,
-        starts,
-        first_lines,
-    )
+    starts = first.reader.first_line + bounds_of(np.array([t.count(newline) for t in texts[:-1]]))
+    urls = np.array([piece.url for piece, _ in held], object)
+    shifts = np.array([body.line for _, body in held]) - starts
+
+    def sources(lines: Indices) -> SourceBlock:
+        owners = np.searchsorted(starts, lines, "right") - 1
+        return SourceBlock(urls[owners], lines + shifts[owners], "line")
+
+    run = TextChunk(b"".join(texts), first.reader.first_line, 0)
+    return first._replace(run=run, sources=sources)
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -283,7 +249,7 @@ def _refuse_binary(file: InputFile, head: bytes, encoding: str) -> None:
     found = next((what for magic, what in _NOT_TABLES.items() if head.startswith(magic)), None)
     if starts_with_header(head):
         found = "a TFRecord file"
-    elif not found and b"\0" in head[:1024] and not encoding.startswith(("utf-16", "utf-32")):
+    elif not found and b"\0" in head[:1024] and not encoding.startswith(_WIDE_ENCODINGS):
         found = "binary data (it holds NUL bytes)"
     if found:
         raise DataError(
