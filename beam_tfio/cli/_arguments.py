@@ -4,14 +4,13 @@ import argparse
 from typing import Any, NoReturn
 
 from beam_tfio.cli import _values
+from beam_tfio.cli._flags import Commands
 from beam_tfio.cli._predict_arguments import add_predict
 from beam_tfio.cli._secrets import without_secrets
 from beam_tfio.cli._shared_arguments import (
     PATTERN_HELP,
-    Commands,
     add_command,
     add_job,
-    add_list,
     add_model_loading,
     add_reading,
     add_table_reading,
@@ -39,7 +38,8 @@ class _StoreOne(argparse.Action):
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(formatter_class=formatter, allow_abbrev=False, **options)
         self.register("action", None, _StoreOne)
 
     def error(self, message: str) -> NoReturn:
@@ -64,8 +64,6 @@ def build_parser() -> argparse.ArgumentParser:
         prog="beam-tfio",
         description="TFRecord files and SavedModel predictions, on any filesystem and any Beam runner.",
         epilog="example:\n  beam-tfio predict --model model --input 'data/*.gz' --output out/scores",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -90,7 +88,7 @@ def idle_flags(arguments: argparse.Namespace) -> list[tuple[str, str]]:
 
 
 def _add_convert(commands: Commands) -> None:
-    parser = add_command(
+    flags = add_command(
         commands,
         "convert",
         "_convert:convert",
@@ -98,77 +96,43 @@ def _add_convert(commands: Commands) -> None:
         "convert --input data.csv --output out/data --split train=0.8,eval=0.2",
         runs_pipeline=True,
     )
-    writing = add_job(parser, ("tfrecord", "jsonl", "csv", "tsv", "parquet"), "gzip for tfrecord")
-    sizes = writing.add_mutually_exclusive_group()
-    sizes.add_argument(
-        "--shard-size", type=_values.size, metavar="SIZE", help="as stored (default: 128MiB)"
-    )
-    sizes.add_argument(
-        "--num-shards", type=_values.positive, metavar="N", help="exactly N files for each split"
-    )
-    writing.add_argument("--columns", type=_values.names, metavar="a,b", help="write only these")
-    writing.add_argument(
+    writing = add_job(flags, ("tfrecord", "jsonl", "csv", "tsv", "parquet"), "gzip for tfrecord")
+    sizes = writing.exclusive_group()
+    sizes.value("--shard-size", "SIZE", "as stored (default: 128MiB)", _values.size)
+    sizes.positive("--num-shards", "exactly N files for each split")
+    writing.value("--columns", "a,b", "write only these", _values.names)
+    writing.choice(
         "--floats",
-        choices=("narrow", "exact"),
-        default="narrow",
-        help="store 64-bit floats as float32, or bit for bit in an int64 (default: narrow)",
+        ("narrow", "exact"),
+        "store 64-bit floats as float32, or bit for bit in an int64 (default: narrow)",
     )
-    add_list(
-        writing,
-        "--sequences",
-        _values.names,
-        "a,b",
-        "store these lists as a SequenceExample's steps",
+    writing.comma_list("--sequences", "a,b", "store these lists as a SequenceExample's steps")
+    writing.value(
+        "--vocabulary", "FILE", "add a folder's label_id, by this list of labels; written if absent"
     )
-    writing.add_argument(
-        "--vocabulary",
-        metavar="FILE",
-        help="add a folder's label_id, by this list of labels; written if absent",
-    )
-    writing.add_argument(
-        "--split", type=_values.fractions, metavar="NAME=F,...", help="by a stable hash of each row"
-    )
-    writing.add_argument(
-        "--split-by", type=_values.names, metavar="a,b", help="hash only these columns"
-    )
-    writing.add_argument(
-        "--split-seed", type=_values.count, metavar="N", help="gives other sets, or another sample"
-    )
-    writing.add_argument(
-        "--sample",
-        type=_values.fraction,
-        metavar="FRACTION",
-        help="keep about this share of the rows",
-    )
-    writing.add_argument("--shuffle", action="store_true", help="write the rows in a random order")
-    writing.add_argument(
-        "--seed", type=_values.count, metavar="N", help="for --shuffle (default: 0)"
-    )
-    fixed = parser.add_argument_group("records of one length")
-    fixed.add_argument(
-        "--record-bytes", type=_values.positive, metavar="N", help="read the input as such records"
-    )
-    for name in ("header", "footer", "hop"):
-        description = (
-            "from one record's start to the next" if name == "hop" else f"each file's {name}"
-        )
-        fixed.add_argument(
-            f"--{name}-bytes", type=_values.count, default=0, metavar="N", help=description
-        )
+    writing.value("--split", "NAME=F,...", "by a stable hash of each row", _values.fractions)
+    writing.value("--split-by", "a,b", "hash only these columns", _values.names)
+    writing.count("--split-seed", "gives other sets, or another sample")
+    writing.value("--sample", "FRACTION", "keep about this share of the rows", _values.fraction)
+    writing.switch("--shuffle", "write the rows in a random order")
+    writing.count("--seed", "for --shuffle (default: 0)")
+    fixed = flags.group("records of one length")
+    fixed.positive("--record-bytes", "read the input as such records")
+    fixed.count("--header-bytes", "each file's header", 0)
+    fixed.count("--footer-bytes", "each file's footer", 0)
+    fixed.count("--hop-bytes", "from one record's start to the next", 0)
 
 
 def _add_recover(commands: Commands) -> None:
-    parser = add_command(
+    flags = add_command(
         commands,
         "recover",
         "_recover:recover_output",
         "finish a commit that was interrupted",
         "recover out/data",
     )
-    parser.add_argument("prefix", metavar="PREFIX", help="the job's --output, or its directory")
-    parser.add_argument(
-        "--discard", action="store_true", help="remove what a stopped --resume job has kept"
-    )
+    flags.value("prefix", "PREFIX", "the job's --output, or its directory")
+    flags.switch("--discard", "remove what a stopped --resume job has kept")
 
 
 def _add_record_tools(commands: Commands) -> None:
@@ -179,34 +143,17 @@ def _add_record_tools(commands: Commands) -> None:
         "describe records, a table, a logdir or a model",
         "inspect 'data/train-*'",
     )
-    inspect.add_argument(
-        "patterns", nargs="+", metavar="URL", help=f"a model; a logdir; or {PATTERN_HELP}"
+    inspect.value("patterns", "URL", f"a model; a logdir; or {PATTERN_HELP}", nargs="+")
+    inspect.switch("--json", "print JSON")
+    inspect.positive(
+        "--sample", "the records, or with --no-count the rows, to describe (default: 10000)", 10_000
     )
-    inspect.add_argument("--json", action="store_true", help="print JSON")
-    inspect.add_argument(
-        "--sample",
-        type=_values.positive,
-        default=10_000,
-        metavar="N",
-        help="the records, or with --no-count the rows, to describe (default: 10000)",
-    )
-    inspect.add_argument(
-        "--no-count", action="store_true", help="read only a sample, and do not count"
-    )
-    inspect.add_argument(
-        "--feature-spec",
-        action="store_true",
-        help="print features for tf.io.parse_example, from all records",
-    )
-    inspect.add_argument(
-        "--stats", action="store_true", help="each column's nulls, range, mean and histogram"
-    )
-    inspect.add_argument(
-        "--against", action="append", metavar="OTHER", help="compare those with another set's"
-    )
+    inspect.switch("--no-count", "read only a sample, and do not count")
+    inspect.switch("--feature-spec", "print features for tf.io.parse_example, from all records")
+    inspect.switch("--stats", "each column's nulls, range, mean and histogram")
+    inspect.value("--against", "OTHER", "compare those with another set's", action="append")
     add_reading(inspect)
     add_model_loading(inspect)
-
     add_table_reading(inspect)
 
     cat = add_command(
@@ -216,12 +163,10 @@ def _add_record_tools(commands: Commands) -> None:
         "print records or rows as JSON lines",
         "cat 'data/train-*' -n 3",
     )
-    cat.add_argument("patterns", nargs="+", metavar="PATTERN", help=PATTERN_HELP)
-    cat.add_argument("-n", type=_values.count, metavar="N", help="stop after N records")
-    cat.add_argument(
-        "--where", metavar="CONDITION", help="only the rows for which this SQL is true"
-    )
-    add_list(cat, "--columns", _values.names, "a,b", "only these")
+    cat.value("patterns", "PATTERN", PATTERN_HELP, nargs="+")
+    cat.count("-n", "stop after N records")
+    cat.value("--where", "CONDITION", "only the rows for which this SQL is true")
+    cat.comma_list("--columns", "a,b", "only these")
     add_reading(cat)
     add_table_reading(cat)
 
@@ -229,8 +174,8 @@ def _add_record_tools(commands: Commands) -> None:
         ("verify", "check every checksum, and the manifest"),
         ("index", "write a manifest for shards made elsewhere"),
     ):
-        parser = add_command(
+        flags = add_command(
             commands, name, f"inspecting._verify:{name}", summary, f"{name} 'data/train-*'"
         )
-        parser.add_argument("patterns", nargs="+", metavar="PATTERN", help=PATTERN_HELP)
-        add_reading(parser, can_skip=False)
+        flags.value("patterns", "PATTERN", PATTERN_HELP, nargs="+")
+        add_reading(flags, can_skip=False)
