@@ -4,7 +4,7 @@ import difflib
 import fnmatch
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from beam_tfio._errors import OptionError
 from beam_tfio.events._rows import ROW_TYPES
@@ -34,6 +34,10 @@ class NameFilter:
 
     def __call__(self, name: str) -> bool:
         return self.patterns is None or self._expression.match(name) is not None
+
+    def unmatched(self, names: Collection[str]) -> list[str]:
+        """The patterns that match none of the names."""
+        return [one for one in self.patterns or () if not any(map(NameFilter(one, ""), names))]
 
 
 class EventFilter:
@@ -66,8 +70,7 @@ def no_match(name: str, known: Iterable[str], noun: str = "scalar tag") -> str:
 
 
 def warn_of_unmatched(
-    wanted: NameFilter, found: Iterable[str], known: Iterable[str], noun: str = "scalar tag"
+    wanted: NameFilter, found: Collection[str], known: Iterable[str], noun: str = "scalar tag"
 ) -> None:
-    for name in wanted.patterns or ():
-        if not any(map(NameFilter(name, noun), found)):
-            _LOG.warning("%s", no_match(name, known, noun))
+    for name in wanted.unmatched(found):
+        _LOG.warning("%s", no_match(name, known, noun))

@@ -67,8 +67,6 @@ def _filled(values: np.ndarray, size: int, packed: bool) -> np.ndarray:
         return values
     if packed or not 0 < size - len(values) <= _MAX_IMPLIED_VALUES:
         raise ValueError
-    filler = values[-1] if len(values) else b"" if values.dtype == object else 0
-    whole = np.empty(size, values.dtype)
-    whole[: len(values)] = values
-    whole[len(values) :] = [filler]
-    return whole
+    if not len(values):
+        values = np.array([b"" if values.dtype == object else 0], values.dtype)
+    return np.pad(values, (0, size - len(values)), "edge")

@@ -30,11 +30,10 @@ _RUNS_IN_A_HINT = 8
 
 def logs_of(arguments: Namespace) -> Logs:
     runs = find_runs(patterns(arguments))
-    for name in arguments.runs or ():
-        if not any(map(NameFilter(name, "--run"), (run.name for run in runs))):
-            some = ", ".join(repr(run.name) for run in runs[:_RUNS_IN_A_HINT])
-            raise NoMatchError(f"No run matches {name!r}. The runs include {some}.")
-    wanted = NameFilter(arguments.runs, "--run")
+    wanted, names = NameFilter(arguments.runs, "--run"), [run.name for run in runs]
+    if missing := wanted.unmatched(names):
+        some = ", ".join(map(repr, names[:_RUNS_IN_A_HINT]))
+        raise NoMatchError(f"No run matches {missing[0]!r}. The runs include {some}.")
     return Logs(
         [run for run in runs if wanted(run.name)], EventReadOptions(read_options(arguments))
     )

@@ -9,8 +9,6 @@ from beam_tfio.cli.events._export import format_in_name, write_columns
 from beam_tfio.columns.conversion._json_text import jsonable
 from beam_tfio.events.analysis._aggregate_runs import write_aggregates
 from beam_tfio.events.analysis._sweep import Columns, free_name, groups_table, shown
-from beam_tfio.events.writing._output import EventOutput
-from beam_tfio.storage._codecs import Compression
 
 
 def best(arguments: Namespace) -> None:
@@ -46,8 +44,7 @@ def aggregate(arguments: Namespace) -> None:
     analysis = analysis_of(arguments)
     metrics = analysis.groups_by_metric(arguments.tags, by, arguments.interpolate)
     if file_format is None:
-        logdir = EventOutput(output, Compression.parse("none"))
-        files = write_aggregates(metrics, logdir, analysis.find_logs().runs, arguments.overwrite)
+        files = write_aggregates(metrics, output, analysis.find_logs().runs, arguments.overwrite)
         say(f"Wrote {amount(len(files), 'run')} to {output}")
         return
     columns: Columns = {"tag": []}

@@ -8,12 +8,13 @@ from beam_tfio.events._discovery import Run
 from beam_tfio.events.analysis._sweep import Group
 from beam_tfio.events.writing._media import safe_segment
 from beam_tfio.events.writing._output import EventOutput
+from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._shard_file import Shard
 
 
 def write_aggregates(
     metrics: Mapping[str, Sequence[Group]],
-    output: EventOutput,
+    logdir: Location,
     sources: Sequence[Run],
     overwrite: bool,
 ) -> list[Shard]:
@@ -27,6 +28,7 @@ def write_aggregates(
                 # The text "1" and the number 1 look alike.
                 names[key] = f"{name} ({len(names)})" if name in names.values() else name
             runs[names[key]].append((metric, group))
+    output = EventOutput(logdir)
     return output.write_all(
         runs, lambda run: output.write_ordered(run, _events(runs[run])), sources, overwrite
     )

@@ -30,13 +30,12 @@ class Analysis:
     def scalars(self, tags: list[str] | None, *, strict: bool = False) -> list[ScalarBlock]:
         """The tags' points. A name that matches nothing is a warning, or with `strict` an error."""
         self._store.update(self.find_logs(), tags)
-        wanted = NameFilter(tags, "tags")
-        blocks = self._store.scalars(wanted, self._restarts)
+        wanted, runs = NameFilter(tags, "tags"), self._store.runs.values()
+        blocks = [block for run in runs for block in run.scalars(wanted, self._restarts)]
         found = {tag for block in blocks for tag in block.tags}
-        known = {tag for run in self._store.runs.values() for tag in run.tags}
-        for name in tags or () if strict else ():
-            if not any(map(NameFilter(name, "tags"), found)):
-                raise DataError(no_match(name, known))
+        known = {tag for run in runs for tag in run.tags}
+        if strict and (missing := wanted.unmatched(found)):
+            raise DataError(no_match(missing[0], known))
         warn_of_unmatched(wanted, found, known)
         return blocks
 
@@ -48,7 +47,7 @@ class Analysis:
         return dict(sorted(curves.items()))
 
     def hparams(self, metrics: list[str] | None) -> Columns:
-        return hparams_table(self._store, self._trials(metrics or []), metrics or [])
+        return hparams_table(self._trials(metrics or []), metrics or [])
 
     def best(self, tag: str, mode: str, *, strict: bool = False) -> Columns:
         if mode not in ("max", "min"):

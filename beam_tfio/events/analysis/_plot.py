@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import io
 import itertools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,14 +35,9 @@ _POINTS_DRAWN_AT_ONCE = 2000
 _PANEL_INCHES = (4.6, 3.2)
 _INK, _FAINT, _GRID = "#222222", "#666666", "#e6e6e6"
 _DASHES = ("-", "--", ":", "-.")
+_BAND_NOTE = "line: the mean of n trials; band: their lowest to highest"
 
-
-class _Line(NamedTuple):
-    points: ScalarBlock
-    group: Group | None = None
-
-
-_Panels = dict[str, dict[str, _Line]]
+_Panels = dict[str, dict[str, ScalarBlock | Group]]
 """The lines by tag, then by label."""
 
 
@@ -73,7 +69,7 @@ def plot(analysis: Analysis, names: list[str] | None, style: PlotStyle) -> Figur
     starts: dict[str, float] = {}
     for by_run in curves.values():
         for run, line in by_run.items():
-            starts[run] = min(starts.get(run, math.inf), line.points.wall_times.min())
+            starts[run] = min(starts.get(run, math.inf), line.wall_times.min())
     runs = sorted(starts) if style.group_by is None else list(starts)
     pens = {
         run: {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % len(_DASHES)]}
@@ -86,11 +82,7 @@ def plot(analysis: Analysis, names: list[str] | None, style: PlotStyle) -> Figur
     labels = [_plain(run, 60) for run in runs[:_MAX_LEGEND_ENTRIES]] if runs != ["."] else []
     entry_inches = 0.7 + 0.075 * max(map(len, labels), default=0)
     across = max(1, min(len(labels), int(width / entry_inches)))
-    note = (
-        None
-        if style.group_by is None
-        else "line: the mean of n trials; band: their lowest to highest"
-    )
+    note = None if style.group_by is None else _BAND_NOTE
     if len(runs) > len(labels) > 0:
         note = f"{len(labels)} of {len(runs):,} {'runs' if style.group_by is None else 'groups'}"
     height += 0.24 * (math.ceil(len(labels) / across) + bool(note)) + (0.35 if style.title else 0)
@@ -99,17 +91,19 @@ def plot(analysis: Analysis, names: list[str] | None, style: PlotStyle) -> Figur
     handles = {}
     for index, (tag, by_run) in enumerate(curves.items()):
         axes = figure.add_subplot(rows, columns, index + 1)
-        for run, (points, group) in by_run.items():
-            if group is None:
-                handles[run] = _draw(axes, points, starts[run], style, pens[run])
+        for run, line in by_run.items():
+            if isinstance(line, Group):
+                handles[run] = _draw_group(axes, line, style, pens[run])
             else:
-                handles[run] = _draw_group(axes, points, group, style, pens[run])
+                handles[run] = _draw_run(axes, line, starts[run], style, pens[run])
+            handles[run].set_label(run)
         _dress(axes, tag, style)
     if labels:
         _add_legend(figure, [handles[run] for run in runs], labels, across, note)
     if style.title:
         figure.suptitle(_plain(style.title, 120), color=_INK, fontsize=13, parse_math=False)
-    figure._repr_png_ = _Png(figure)  # type: ignore[attr-defined]
+    # Lets a notebook show the figure although pyplot was never imported.
+    figure._repr_png_ = functools.partial(render, figure, "png")  # type: ignore[attr-defined]
     return figure
 
 
@@ -123,20 +117,10 @@ def render(figure: Figure, file_format: str) -> bytes:
     return content.getvalue()
 
 
-@dataclass
-class _Png:
-    """Lets a notebook show the figure although pyplot was never imported."""
-
-    figure: Figure
-
-    def __call__(self) -> bytes:
-        return render(self.figure, "png")
-
-
 def _panels_of_runs(analysis: Analysis, names: list[str] | None) -> _Panels:
     curves = analysis.curves(names, strict=True)
     tags = [tag for name in names or ["*"] for tag in filter(NameFilter(name, "names"), curves)]
-    return {tag: {run: _Line(points) for run, points in curves[tag].items()} for tag in tags}
+    return {tag: dict(curves[tag]) for tag in tags}
 
 
 def _panels_of_groups(analysis: Analysis, names: list[str] | None, by: Sequence[str]) -> _Panels:
@@ -151,9 +135,7 @@ def _panels_of_groups(analysis: Analysis, names: list[str] | None, by: Sequence[
         for group in groups:
             label = f"{', '.join(group.labels)} (n={sizes[repr(group.hparams)]})"
             label += " " * (label in lines)  # The text "1" and the number 1 look alike.
-            columns = group.steps, group.wall_times, group.statistics["mean"]
-            means = ScalarBlock(label, [tag], np.zeros_like(group.steps), *columns)
-            lines[label] = _Line(means, group)
+            lines[label] = group
     return panels
 
 
@@ -168,7 +150,7 @@ def _check_panels(panels: _Panels) -> None:
         )
 
 
-def _draw(
+def _draw_run(
     axes: Axes, points: ScalarBlock, start: float, style: PlotStyle, pen: Mapping[str, Any]
 ) -> Line2D:
     x: np.ndarray = points.steps
@@ -176,33 +158,33 @@ def _draw(
         x = utc_times(points.wall_times).tz_localize(None).to_numpy()
     elif style.x_axis == "relative":
         x = points.wall_times - start
-    y = np.where(np.isfinite(points.values), points.values, np.nan)
+    y = _finite(points.values)
     # A gap where the step goes back, in place of a stroke across the panel.
     restarts = np.flatnonzero(points.steps[1:] < points.steps[:-1]) + 1
     x = np.insert(x, restarts, x[restarts])
     if style.smoothing:
         axes.plot(x, np.insert(y, restarts, np.nan), alpha=0.2, linewidth=0.8, **pen)
         y = np.concatenate([_smoothed(part, style.smoothing) for part in np.split(y, restarts)])
-    y = np.insert(y, restarts, np.nan)
+    return _draw_line(axes, x, np.insert(y, restarts, np.nan), pen)
+
+
+def _draw_group(axes: Axes, group: Group, style: PlotStyle, pen: Mapping[str, Any]) -> Line2D:
+    curves = [_finite(group.statistics[name]) for name in ("min", "mean", "max")]
+    low, mean, high = (_smoothed(y, style.smoothing) if style.smoothing else y for y in curves)
+    axes.fill_between(group.steps, low, high, color=pen["color"], alpha=0.16, linewidth=0)
+    return _draw_line(axes, group.steps, mean, pen)
+
+
+def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, pen: Mapping[str, Any]) -> Line2D:
     # A point with no neighbour would not show as a line.
     gaps = np.isnan(np.pad(y, 1, constant_values=np.nan))
     marked = ~gaps[1:-1] & ((gaps[:-2] & gaps[2:]) | (len(y) <= _FEW_POINTS))
     markers = {"marker": "o", "markersize": 3, "markevery": marked} if marked.any() else {}
-    (line,) = axes.plot(x, y, linewidth=1.5, zorder=3, **markers, **pen)
-    line.set_label(points.run)
-    return line
+    return axes.plot(x, y, linewidth=1.5, zorder=3, **markers, **pen)[0]
 
 
-def _draw_group(
-    axes: Axes, means: ScalarBlock, group: Group, style: PlotStyle, pen: Mapping[str, Any]
-) -> Line2D:
-    def smooth(values: np.ndarray) -> np.ndarray:
-        finite = np.where(np.isfinite(values), values, np.nan)
-        return _smoothed(finite, style.smoothing) if style.smoothing else finite
-
-    low, high = smooth(group.statistics["min"]), smooth(group.statistics["max"])
-    axes.fill_between(group.steps, low, high, color=pen["color"], alpha=0.16, linewidth=0)
-    return _draw(axes, replace(means, values=smooth(means.values)), 0, PlotStyle(), pen)
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _smoothed(values: np.ndarray, weight: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The scalars and hyperparameters of some runs, kept in memory and brought up to date."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -40,7 +39,8 @@ class StoredRun:
             is_wanted = np.array([wanted(tag) for tag in whole.tags])
             if not is_wanted.all():
                 whole = whole.take(np.flatnonzero(is_wanted[whole.codes]))
-            yield whole if restarts == "keep" else whole.without_superseded()
+            if len(whole):
+                yield whole if restarts == "keep" else whole.without_superseded()
 
     def has_only_grown(self, run: Run) -> bool:
         files = {entry.name: entry for entry in run.files}
@@ -92,7 +92,3 @@ class ScalarStore:
             after[run.name] = stored
         self.runs = after
         return points
-
-    def scalars(self, wanted: NameFilter, restarts: str) -> list[ScalarBlock]:
-        blocks = (run.scalars(wanted, restarts) for run in self.runs.values())
-        return list(filter(len, itertools.chain.from_iterable(blocks)))

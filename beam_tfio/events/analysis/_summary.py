@@ -13,10 +13,8 @@ from beam_tfio.events.analysis._plot import PlotStyle, plot
 from beam_tfio.events.analysis._sweep import groups_table
 from beam_tfio.events.reading._event_file import EventReadOptions
 from beam_tfio.events.reading._logs import Logs
-from beam_tfio.events.writing._output import EventOutput
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.records._find import Patterns, locations_of
-from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._location import Location, StorageOptions, Url
 
 if TYPE_CHECKING:
@@ -136,8 +134,7 @@ class Summary:
         metrics = self._analysis.groups_by_metric(
             listed(tags, "tags"), _hparam_names(by), interpolate
         )
-        output = EventOutput(Location(logdir, storage_options), Compression.parse("none"))
-        write_aggregates(metrics, output, self._logs().runs, overwrite)
+        write_aggregates(metrics, Location(logdir, storage_options), self._logs().runs, overwrite)
 
     def plot(
         self,

@@ -13,7 +13,7 @@ from beam_tfio._blocks import Indices
 from beam_tfio._errors import OptionError
 from beam_tfio.events._scalar_block import ScalarBlock
 from beam_tfio.events._selection import NameFilter, no_match
-from beam_tfio.events.analysis._store import ScalarStore, Setting
+from beam_tfio.events.analysis._store import Setting
 from beam_tfio.events.analysis._trials import Metric, Trials
 
 STATISTICS = ("mean", "std", "min", "max", "count")
@@ -51,27 +51,22 @@ def free_name(name: str, reserved: Sequence[str], others: Iterable[str], prefix:
     return name
 
 
-def matching(trials: Trials, patterns: Iterable[str]) -> dict[str, Metric]:
-    found: dict[str, Metric] = {}
-    for pattern in patterns:
-        metrics = trials.metrics(pattern)
-        if not metrics:
-            _LOG.warning("%s", trials.no_match(pattern))
-        found |= metrics
-    return found
-
-
-def hparams_table(store: ScalarStore, trials: Trials, patterns: Iterable[str]) -> Columns:
+def hparams_table(trials: Trials, patterns: Iterable[str]) -> Columns:
     """A row for each run that holds hyperparameters, with each metric's last value."""
-    runs = [store.runs[name] for name in trials.homes]
+    metrics: dict[str, Metric] = {}
+    for pattern in patterns:
+        if not (found := trials.metrics(pattern)):
+            _LOG.warning("%s", trials.no_match(pattern))
+        metrics |= found
+    runs = [trials.runs[name] for name in trials.homes]
     columns = _with_hparams({"run": list(trials.homes)}, [run.hparams for run in runs])
-    metrics, taken = matching(trials, patterns), list(columns)
+    taken = list(columns)
     for name, metric in sorted(metrics.items()):
         values = []
         for run in runs:
             # The figure that was logged with the hyperparameters is the one meant for them.
-            own = [b for b in run.scalars(NameFilter(name, "metrics"), "keep") if len(b)]
-            curve = own[0] if own else metric.get(trials.homes[run.name])
+            own = run.scalars(NameFilter(name, "metrics"), "keep")
+            curve = next(own, metric.get(trials.homes[run.name]))
             values.append(None if curve is None else float(curve.values[-1]))
         if any(value is not None for value in values):
             columns[free_name(name, taken, metrics, "tag/")] = values

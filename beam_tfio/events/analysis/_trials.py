@@ -41,7 +41,7 @@ def tags_to_read(names: Iterable[str] | None) -> list[str] | None:
 
 class Trials:
     def __init__(self, runs: Mapping[str, StoredRun], restarts: str) -> None:
-        self._restarts = restarts
+        self.runs, self._restarts = runs, restarts
         settings = {name: found for name, run in runs.items() if (found := run.hparams) is not None}
         self.homes = _homes(runs, settings)
         """The trial of each run that holds hyperparameters."""

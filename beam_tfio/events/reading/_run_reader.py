@@ -26,26 +26,6 @@ _POINT = np.dtype(
 )
 
 
-class RunReader:
-    """Each call gives what a file has gained since the last. It can be pickled between blocks."""
-
-    def __init__(self, run: str, selection: EventFilter) -> None:
-        self.cursors: dict[str, Cursor] = {}
-        self._decoder = _RunDecoder(run, selection)
-
-    @property
-    def tags(self) -> set[str]:
-        """The tags of every value so far, selected or not."""
-        return self._decoder.tags
-
-    def read(
-        self, entry: Entry, reading: EventReadOptions
-    ) -> Iterator[tuple[ScalarBlock, ListBlock]]:
-        file = EventFile(entry, reading, self.cursors.setdefault(entry.name, Cursor()))
-        for block in file.blocks():
-            yield self._decoder.decode(block, file)
-
-
 def read_rows(run: Run, selection: EventFilter, reading: EventReadOptions) -> Iterator[Block]:
     """A run's rows: scalars as ScalarBlocks, the other kinds as lists. Each kind keeps its order."""
     reader = RunReader(run.name, selection)
@@ -63,9 +43,13 @@ def scalars_in(blocks: Iterable[Block], restarts: str) -> Iterator[ScalarBlock]:
     return (ScalarBlock.join(list(run)).without_superseded() for _, run in runs)
 
 
-class _RunDecoder:
+class RunReader:
+    """Each call gives what a file has gained since the last. It can be pickled between blocks."""
+
     def __init__(self, run: str, selection: EventFilter) -> None:
+        self.cursors: dict[str, Cursor] = {}
         self.tags: set[str] = set()
+        """The tags of every value so far, selected or not."""
         self._run = run
         self._selection = selection
         self._metadata = TagMetadata()
@@ -77,7 +61,14 @@ class _RunDecoder:
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_points": [], "_others": []}
 
-    def decode(self, block: RecordBlock, file: EventFile) -> tuple[ScalarBlock, ListBlock]:
+    def read(
+        self, entry: Entry, reading: EventReadOptions
+    ) -> Iterator[tuple[ScalarBlock, ListBlock]]:
+        file = EventFile(entry, reading, self.cursors.setdefault(entry.name, Cursor()))
+        for block in file.blocks():
+            yield self._decode(block, file)
+
+    def _decode(self, block: RecordBlock, file: EventFile) -> tuple[ScalarBlock, ListBlock]:
         self._points, self._others = [], []
         found = scan(block)
         if found is None:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 
 from beam_tfio._errors import DataError, OptionError, OutputExistsError, StorageError
 from beam_tfio._protos import tensor_pb2
-from beam_tfio._protos.event_pb2 import Event, SummaryValue
+from beam_tfio._protos.event_pb2 import Event
 from beam_tfio.columns._elements import gather
 from beam_tfio.events._discovery import COMMIT_PREFIX, ROOT_RUN, Run, find_runs, identity
 from beam_tfio.events._values import TagMetadata, kind_of, own_metadata, scalar_in, tag_of
 from beam_tfio.events.writing._encode import version_event
 from beam_tfio.events.writing._ordering import in_step_order
 from beam_tfio.records._framing import frame
-from beam_tfio.storage._codecs import EXTENSIONS, Compression
+from beam_tfio.storage._codecs import EXTENSIONS, PLAIN, Compression
 from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._commit import NewSet, abandon, commit, move_for, recover_first
 from beam_tfio.storage.shards._moving import move_all
@@ -21,6 +21,7 @@ from beam_tfio.storage.shards._shard_file import Shard, ShardFile
 from beam_tfio.storage.shards._shard_names import ShardNames, new_run, temporary_directory_for
 
 DEFAULT_NAME = "beam-tfio"
+_UNCOMPRESSED = Compression(PLAIN)
 _LEAVES_ITS_PARENT = re.compile(r"^/|(^|[/\\])\.\.([/\\]|$)|\0|://")
 
 
@@ -36,7 +37,7 @@ def checked_run(run: object) -> str:
 
 class EventOutput:
     def __init__(
-        self, logdir: Location, compression: Compression, name: str = DEFAULT_NAME
+        self, logdir: Location, compression: Compression = _UNCOMPRESSED, name: str = DEFAULT_NAME
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
             raise OptionError(f"name must be letters, digits, '_' and '-', got {name!r}.")
@@ -57,15 +58,18 @@ class EventOutput:
             raise DataError(f"The run {run!r} holds '::', which chains URLs. Rename the run.")
         return self.logdir if run == ROOT_RUN else self.logdir.child(run)
 
-    def write_ordered(self, run: str, events: Iterable[Event]) -> Shard:
+    def write_ordered(
+        self, run: str, events: Iterable[Event], wall_time: float | None = None
+    ) -> Shard:
         """Takes events in any order, and leaves them as TensorBoard's loaders need them."""
         metadata = TagMetadata()
-        return self.write(run, _showable(in_step_order(events, metadata), metadata))
+        ordered = in_step_order(events, metadata)
+        return self.write(run, described(ordered, metadata, as_float32=True), wall_time)
 
     def write(self, run: str, events: Iterable[Event], wall_time: float | None = None) -> Shard:
         """Writes a temporary file, which no reader takes for a log."""
         payloads = (e.SerializeToString() for e in events if not e.HasField("file_version"))
-        file = ShardFile(self._names(run, self.compression.codec).new_temporary(), self.compression)
+        file = ShardFile(self._names(run).new_temporary(), self.compression)
         try:
             file.write(frame([version_event(wall_time)]))
             for block in gather(payloads):
@@ -90,15 +94,14 @@ class EventOutput:
             self.commit(written)
         except BaseException as error:
             with contextlib.suppress(StorageError):
-                names = self._names(ROOT_RUN, self.compression.codec)
+                names = self._names(ROOT_RUN)
                 abandon([names], finish=isinstance(error, KeyboardInterrupt), prefix=self.prefix)
             raise
         return list(written.values())
 
     def publish_pane(self, run: str, events: Iterable[Event], end: int, pane: str) -> Location:
         """Writes a stream's pane. Its name and content follow from it, so a retry changes nothing."""
-        names, metadata = self._names(run, self.compression.codec), TagMetadata()
-        shard = self.write(run, _showable(in_step_order(events, metadata), metadata), end)
+        names, shard = self._names(run), self.write_ordered(run, events, end)
         name = f"events.out.tfevents.{max(end, 0):010d}.{self._name}.{pane}"
         move = move_for(names, shard, name + EXTENSIONS[self.compression.codec])
         move_all([move])
@@ -129,38 +132,29 @@ class EventOutput:
                 "--overwrite to replace an earlier copy and leave other files as they are."
             )
 
-    def _names(self, run: str, codec: str) -> ShardNames:
+    def _names(self, run: str, codec: str | None = None) -> ShardNames:
         return ShardNames(
             self.directory(run).child(self._stem),
             "",
-            EXTENSIONS[codec],
+            EXTENSIONS[codec or self.compression.codec],
             run=self._job,
             temporary_directory=self._temporary_directory,
         )
 
 
-class FirstValues:
+def described(
+    events: Iterable[Event], metadata: TagMetadata, *, as_float32: bool = False
+) -> Iterator[Event]:
     """Gives each tag's first value in a file its metadata, if that was on another event."""
-
-    def __init__(self, metadata: TagMetadata) -> None:
-        self._metadata = metadata
-        self._described: set[str] = set()
-
-    def complete(self, value: SummaryValue) -> None:
-        if (tag := tag_of(value)) not in self._described:
-            known = self._metadata.of(value)
-            if known.plugin_data.plugin_name:
-                self._described.add(tag)
-                if own_metadata(value) is None:
-                    value.metadata.MergeFrom(known)
-
-
-def _showable(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Event]:
-    first_values = FirstValues(metadata)
+    done: set[str] = set()
     for event in events:
         for value in event.summary.value:
-            first_values.complete(value)
-            if value.HasField("tensor") and kind_of(metadata.of(value)) == "scalar":
+            tag = tag_of(value)
+            if tag not in done and (known := metadata.of(value)).plugin_data.plugin_name:
+                done.add(tag)
+                if own_metadata(value) is None:
+                    value.metadata.MergeFrom(known)
+            if as_float32 and value.HasField("tensor") and kind_of(metadata.of(value)) == "scalar":
                 _make_float32(value.tensor)
         yield event
 

@@ -12,7 +12,7 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from beam_tfio._blocks import BLOCK_ROWS
+from beam_tfio.columns._elements import in_batches
 from beam_tfio.events._selection import EventFilter
 from beam_tfio.events.reading._event_file import EventReadOptions
 from beam_tfio.events.reading._following import Polling, poll, warn_of_nothing
@@ -100,8 +100,7 @@ class FollowLogdir(beam.DoFn):
             if not tracker.try_claim(({run: pickle.dumps(readers[run])}, last_data_at)):
                 return
             for block in blocks:
-                for start in range(0, len(block), BLOCK_ROWS):
-                    yield TimestampedValue(block.slice(start, start + BLOCK_ROWS), now)
+                yield from (TimestampedValue(batch, now) for batch in in_batches(block))
         if is_first:
             warn_of_nothing(logdirs, self._selection, readers)
         if self._polling.has_timed_out(looked_at - last_data_at):

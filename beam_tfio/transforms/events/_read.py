@@ -9,9 +9,10 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 from apache_beam.transforms.display import DisplayDataItem
 
-from beam_tfio._blocks import BLOCK_ROWS, Block, KeyedBlock, ListBlock
+from beam_tfio._blocks import Block, KeyedBlock, ListBlock
 from beam_tfio._errors import OptionError
 from beam_tfio._protos.event_pb2 import Event
+from beam_tfio.columns._elements import in_batches
 from beam_tfio.events._discovery import ROOT_RUN, Run, find_runs
 from beam_tfio.events._rows import ROW_TYPES, Scalar
 from beam_tfio.events._selection import EventFilter, NamePatterns, check_restarts
@@ -177,7 +178,7 @@ class ReadSummaries(_ReadLogdir):
 
     def expand(self, begin: PBegin) -> PCollection:
         row_types = [ROW_TYPES[kind] for kind in self._selection.kinds]
-        read = beam.FlatMap(_rows, self._selection, self._reading)
+        read = beam.FlatMap(read_rows, self._selection, self._reading)
         return _spread_and_read(
             self._runs(begin), read, row_types[0] if len(row_types) == 1 else Any
         )
@@ -209,12 +210,9 @@ def _find_in_element(
         count("empty_patterns")
         _LOG.warning("No event files in %s.", location)
     if prefix is not None:
-        runs = [
-            dataclasses.replace(
-                run, name=f"{prefix}" if run.name == ROOT_RUN else f"{prefix}/{run.name}"
-            )
-            for run in runs
-        ]
+        for index, run in enumerate(runs):
+            name = f"{prefix}" if run.name == ROOT_RUN else f"{prefix}/{run.name}"
+            runs[index] = dataclasses.replace(run, name=name)
     return _wanted(runs, selection)
 
 
@@ -242,9 +240,4 @@ def _scalars(
     run: Run, selection: EventFilter, reading: EventReadOptions, restarts: str
 ) -> Iterator[Any]:
     for block in scalars_in(read_rows(run, selection, reading), restarts):
-        for start in range(0, len(block), BLOCK_ROWS):
-            yield block.slice(start, start + BLOCK_ROWS)
-
-
-def _rows(run: Run, selection: EventFilter, reading: EventReadOptions) -> Iterator[Any]:
-    return read_rows(run, selection, reading)
+        yield from in_batches(block)
