@@ -15,15 +15,12 @@ _SHARD_BYTES = 128 << 20
 def convert(arguments: Namespace) -> None:
     check_flags(arguments.pipeline_flags)
     shard_bytes = None if arguments.num_shards else arguments.shard_size or _SHARD_BYTES
-    output = output_of(
-        arguments, arguments.format, "gzip" if arguments.format == RECORDS else "auto", shard_bytes
-    )
+    default_codec = "gzip" if arguments.format == RECORDS else "auto"
+    output = output_of(arguments, arguments.format, default_codec, shard_bytes)
     output.recover()
     is_shuffled = arguments.shuffle or arguments.seed is not None
-    rows, first_part = (
-        row_options_of(arguments),
-        next((f"-{name}" for name in arguments.split or ()), ""),
-    )
+    rows = row_options_of(arguments)
+    first_part = next((f"-{name}" for name in arguments.split or ()), "")
     job = ConvertJob(
         input_of(arguments, rows, output.names(first_part)),
         output,

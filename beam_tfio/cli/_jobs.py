@@ -53,13 +53,10 @@ def _refuse_what_cannot_go_on(arguments: Namespace) -> None:
     """Refuses options that need all of the rows at once, in a job that resumes or appends."""
     flags: dict[str, object] = {"--limit": arguments.limit is not None}
     if arguments.resume:
-        flags["--shuffle"] = (
-            getattr(arguments, "shuffle", False) or getattr(arguments, "seed", None) is not None
-        )
-        flags |= {
-            "--num-shards": arguments.num_shards,
-            "--redistribute": getattr(arguments, "redistribute", None),
-        }
+        seed = getattr(arguments, "seed", None)
+        flags["--shuffle"] = getattr(arguments, "shuffle", False) or seed is not None
+        flags["--num-shards"] = arguments.num_shards
+        flags["--redistribute"] = getattr(arguments, "redistribute", None)
     elif arguments.checkpoint_interval:
         raise OptionError("--checkpoint-interval needs --resume.")
     given = [flag for flag, is_given in flags.items() if is_given]

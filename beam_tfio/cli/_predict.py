@@ -61,13 +61,11 @@ def _dry_run(job: PredictJob) -> None:
         say()
         _show_plan(plan, found.feeds.get(plan.name, {}))
     if scoring.keep:
-        say(
-            f"kept: {'every field' if scoring.keep.is_everything else ', '.join(scoring.keep.names)}"
-        )
+        kept = "every field" if scoring.keep.is_everything else ", ".join(scoring.keep.names)
+        say(f"kept: {kept}")
     say()
-    say(
-        f"{found.rows - len(found.problems)} of the first {amount(found.rows, 'row')} fit the signature."
-    )
+    fitting = found.rows - len(found.problems)
+    say(f"{fitting} of the first {amount(found.rows, 'row')} fit the signature.")
     for problem in found.problems:
         say(problem)
 

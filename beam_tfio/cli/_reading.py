@@ -1,16 +1,16 @@
 """From arguments to the options and files of a read."""
 
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from beam_tfio._blocks import Block
 from beam_tfio.cli._values import storage_options
 from beam_tfio.records._damage import MAX_CORRUPT, ReadOptions
 from beam_tfio.records._find import locations_of
 from beam_tfio.storage._location import Location
 
-T = TypeVar("T")
-
-_MAX_SAMPLED_FILES = 32
+B = TypeVar("B", bound=Block)
 
 
 def read_options(arguments: Namespace) -> ReadOptions:
@@ -25,6 +25,8 @@ def patterns(arguments: Namespace) -> list[Location]:
     return locations_of(arguments.patterns, storage_options(arguments))
 
 
-def files_to_sample(files: list[T]) -> list[T]:
-    """A few files, from across the input."""
-    return files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
+def first_rows(rows: int, blocks: Iterable[B]) -> Iterator[B]:
+    for block in blocks:
+        yield block.slice(0, min(rows, len(block)))
+        if (rows := rows - len(block)) <= 0:
+            return

@@ -14,38 +14,25 @@ from beam_tfio.storage.shards._job_records import stopped_jobs
 
 def recover_output(arguments: Namespace) -> None:
     prefix = Location(arguments.prefix, storage_options(arguments))
-    prefixes = [prefix]
-    if (there := stat(prefix)) and there.is_directory:
-        prefixes += map(prefix.child, sorted(busy_families(prefix)))
-    elif not list_directory(prefix.parent):
+    is_directory = (there := stat(prefix)) and there.is_directory
+    if not is_directory and not list_directory(prefix.parent):
         raise NoMatchError(
             f"There is nothing beside {prefix}. Give the prefix that the job had as its --output."
         )
-    finished = [plan for plan in map(recover, prefixes) if plan]
+    inside = map(prefix.child, sorted(busy_families(prefix)) if is_directory else ())
+    finished = [plan for plan in map(recover, [prefix, *inside]) if plan]
     for plan in finished:
         say(f"Finished the commit of {plan.prefix}: {amount(len(plan.shards), 'new file')}.")
-    jobs = [
-        (one.parent, job)
-        for one in prefixes[:1]
-        for job in stopped_jobs(one.parent)
-        if job["prefix"] == one.name
-    ]
-    jobs += [(prefix, job) for job in stopped_jobs(prefix)] if there and there.is_directory else []
+    beside = stopped_jobs(prefix.parent)
+    jobs = [(prefix.parent, job) for job in beside if job["prefix"] == prefix.name]
+    jobs += [(prefix, job) for job in stopped_jobs(prefix)] if is_directory else []
     for directory, job in jobs:
         output = directory.child(job["prefix"])
         if arguments.discard:
-            discard(
-                output,
-                [
-                    directory.child(name)
-                    for name in job["directories"]
-                    if re.fullmatch(r"\.beam-tfio-\w+", name)
-                ],
-            )
-        say(
-            f"Removed the checkpoints of {output}."
-            if arguments.discard
-            else f"{output} has checkpoints. Run its job again, or remove them with --discard."
-        )
+            ours = [name for name in job["directories"] if re.fullmatch(r"\.beam-tfio-\w+", name)]
+            discard(output, list(map(directory.child, ours)))
+            say(f"Removed the checkpoints of {output}.")
+        else:
+            say(f"{output} has checkpoints. Run its job again, or remove them with --discard.")
     if not finished and not jobs:
         say(f"Nothing to do: {prefix} has no unfinished commit.")

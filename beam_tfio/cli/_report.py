@@ -1,10 +1,8 @@
 """The report that a job closes with."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
-import orjson
-
-from beam_tfio.cli._made_by import made_by_lines
+from beam_tfio.cli._made_by import made_by_lines, makers_of
 from beam_tfio.cli._terminal import amount, byte_size, complain, print_table, say
 from beam_tfio.jobs._output import Output, rows_in
 from beam_tfio.jobs.launch._run import Outcome
@@ -16,7 +14,12 @@ _SURE_TO_FILL_ROWS = 100
 
 
 def report(
-    outcome: Outcome, output: Output, splits: Iterable[str] = (), *, all_rows: bool, started: float
+    outcome: Outcome,
+    output: Output,
+    splits: Collection[str] = (),
+    *,
+    all_rows: bool,
+    started: float,
 ) -> None:
     """Prints a job's closing report.
 
@@ -26,76 +29,58 @@ def report(
         say("The job was described, and not run.")
         return
     counters, listings = outcome.counters, Listings()
-    sets = {name: output.names(f"-{name}") for name in splits}
+    sets = {name: output.names(f"-{name}") for name in splits} or {"output": output.names()}
     rows = {name: rows_in(names) for name, names in sets.items()}
-    places = [
-        (name, f"{amount(rows[name], 'row')} in {_place(sets[name], output, listings)}")
-        for name in sets
-    ]
-    rows_out = sum(rows.values()) if sets else rows_in(output.names())
-    # An append that has no failures leaves those of the last job as they are.
-    failed = (
-        rows_in(output.failure_names)
-        if counters["rows_failed"] or counters["checkpoints_reused"] or not output.append
-        else 0
-    )
-    read = counters["rows_read"] + counters["records_read"]
-    lines = [
-        ("rows in", f"{rows_out + failed:,}") if all_rows else ("rows read", f"{read:,}"),
-        ("rows out", f"{rows_out:,}"),
-        (
-            "rows failed",
-            f"{failed:,}" + (f", in {output.failure_names.glob(listings)}" if failed else ""),
-        ),
-    ]
+    rows_out = sum(rows.values())
     if rows_out > _SURE_TO_FILL_ROWS and 0 in rows.values():
         complain(
             "warning",
             "A set got no rows. If the input is itself a set of a split by the same key, pass "
             "another --split-seed.",
         )
-    if places_lost := counters["corrupt_places"]:
-        lines.append(
-            (
-                "skipped",
-                f"{amount(places_lost, 'damaged place')}, {byte_size(counters['corrupt_bytes'])}",
-            )
+    # An append that has no failures leaves those of the last job as they are.
+    owns_failures = counters["rows_failed"] or counters["checkpoints_reused"] or not output.append
+    failed = rows_in(output.failure_names) if owns_failures else 0
+    read = counters["rows_read"] + counters["records_read"]
+    facts = {"rows in": f"{rows_out + failed:,}"} if all_rows else {"rows read": f"{read:,}"}
+    facts["rows out"] = f"{rows_out:,}"
+    facts["rows failed"] = (
+        f"{failed:,}, in {output.failure_names.glob(listings)}" if failed else "0"
+    )
+    if lost := counters["corrupt_places"]:
+        facts["skipped"] = (
+            f"{amount(lost, 'damaged place')}, {byte_size(counters['corrupt_bytes'])}"
         )
     if reused := counters["checkpoints_reused"]:
-        lines.append(("resumed", f"from {amount(reused, 'checkpoint')} of an earlier run"))
+        facts["resumed"] = f"from {amount(reused, 'checkpoint')} of an earlier run"
     if blank := counters["blank_rows"]:
-        lines.append(("blank", f"{amount(blank, 'row')} of empty cells, passed over"))
+        facts["blank"] = f"{amount(blank, 'row')} of empty cells, passed over"
     if guarded := counters["csv_cells_guarded"]:
-        lines.append(
-            ("guarded", f"{amount(guarded, 'cell')} that a spreadsheet would run (see --raw-csv)")
-        )
+        facts["guarded"] = f"{amount(guarded, 'cell')} that a spreadsheet would run (see --raw-csv)"
     prefix = "floats_narrowed/"
-    if narrowed := sorted(
-        name.removeprefix(prefix) for name in counters if name.startswith(prefix)
-    ):
-        lines.append(("narrowed", f"to float32: {', '.join(narrowed)} (see --floats)"))
+    if narrowed := [name.removeprefix(prefix) for name in counters if name.startswith(prefix)]:
+        facts["narrowed"] = f"to float32: {', '.join(sorted(narrowed))} (see --floats)"
     seconds = outcome.started - started + outcome.seconds
-    lines.append(("time", f"{seconds:.1f} s, {rows_out / seconds:,.0f} rows/s"))
-    lines.append(("spent on", _time_split(outcome, started)))
-    if (manifest := manifest_of(output.names())) and manifest.made_by:
-        lines += made_by_lines(orjson.loads(manifest.made_by))
-    print_table(None, [*lines, *(places or [("output", _place(output.names(), output, listings))])])
+    facts["time"] = f"{seconds:.1f} s, {rows_out / seconds:,.0f} rows/s"
+    facts["spent on"] = _time_split(outcome, started)
+    manifest = manifest_of(output.names())
+    lines = [*facts.items(), *made_by_lines(makers_of([manifest] if manifest else []))]
+    for name, names in sets.items():
+        place = _place(names, output, listings)
+        lines.append((name, f"{amount(rows[name], 'row')} in {place}" if splits else place))
+    print_table(None, lines)
 
 
 def _place(names: ShardNames, output: Output, listings: Listings) -> str:
     manifest = manifest_of(names) if output.partition_by else None
     if not manifest or not manifest.partitioning:
         return names.glob(listings)
-    written, others = (
-        len(manifest.partitioning.written),
-        len(manifest.partitioning.records) - len(manifest.partitioning.written),
-    )
-    glob = names.directory.child(
-        "*/" * len(output.partition_by) + names.pattern.replace("SSSSS-of-NNNNN", "[0-9]*")
-    )
-    return f"{glob} ({amount(written, 'partition')} written" + (
-        f"; the other {others:,} left as they were)" if others else ")"
-    )
+    written = len(manifest.partitioning.written)
+    others = len(manifest.partitioning.records) - written
+    pattern = names.pattern.replace("SSSSS-of-NNNNN", "[0-9]*")
+    glob = names.directory.child("*/" * len(output.partition_by) + pattern)
+    kept = f"; the other {others:,} left as they were" if others else ""
+    return f"{glob} ({amount(written, 'partition')} written{kept})"
 
 
 def _time_split(outcome: Outcome, started: float) -> str:

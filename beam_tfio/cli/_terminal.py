@@ -29,12 +29,9 @@ _OWN_STREAMS: list[IO[str]] = []
 
 def plain(text: object) -> str:
     """Control characters, which could move the cursor or retitle the window, become escapes."""
-    shown = str(text)
-    return (
-        shown
-        if shown.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
-    )
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
 
 
 def say(line: str = "") -> None:
@@ -104,26 +101,26 @@ def byte_size(nbytes: float) -> str:
     return f"{nbytes:.1f} TiB"
 
 
-class _ProgressLines:
-    def __init__(self, total: int | None) -> None:
-        self._of_total, self._rows = f" of {total:,}" if total else "", 0
-        self._started = self._printed = time.monotonic()
+def _progress_lines(of_total: str) -> Callable[[int], None]:
+    started = printed = time.monotonic()
+    done = 0
 
-    def __call__(self, rows: int) -> None:
-        self._rows += rows
-        if (now := time.monotonic()) - self._printed >= PROGRESS_SECONDS:
-            self._printed = now
-            tell(
-                "progress",
-                f"{self._rows:,}{self._of_total} rows after {now - self._started:,.0f} s",
-            )
+    def advance(rows: int) -> None:
+        nonlocal done, printed
+        done += rows
+        if (now := time.monotonic()) - printed >= PROGRESS_SECONDS:
+            printed = now
+            tell("progress", f"{done:,}{of_total} rows after {now - started:,.0f} s")
+
+    return advance
 
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Gives a function that advances a bar on stderr, or if that is a log, prints a line now and then."""
+    of_total = f" of {total:,}" if total else ""
     if not _own_stderr().isatty():
-        yield _ProgressLines(total)
+        yield _progress_lines(of_total)
         return
     from rich import progress as bars
     from rich.file_proxy import FileProxy
@@ -131,7 +128,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     columns = (
         bars.TextColumn(label),
         bars.BarColumn(),
-        bars.TextColumn("{task.completed:,.0f}" + (f" of {total:,}" if total else "") + " rows"),
+        bars.TextColumn("{task.completed:,.0f}" + f"{of_total} rows"),
         bars.TimeElapsedColumn(),
     )
     console = Console(file=_own_stderr(), highlight=False, markup=False, emoji=False)
@@ -152,17 +149,12 @@ class _Warnings(logging.Handler):
 @contextlib.contextmanager
 def own_messages_only(verbose: bool, *, until_exit: bool) -> Iterator[None]:
     """Hides the libraries' logs. `until_exit` is for Beam's threads, which log on after a failure."""
-    ours, root, handler = (
-        logging.getLogger("beam_tfio"),
-        logging.getLogger(),
-        _Warnings(logging.WARNING),
-    )
     with contextlib.ExitStack() as undo:
         if verbose:
             logging.basicConfig(level=logging.INFO)
         else:
-            silence = logging.NullHandler()
-            for logger, added in ((ours, handler), (root, silence)):
+            for name, added in ("beam_tfio", _Warnings("WARNING")), (None, logging.NullHandler()):
+                logger = logging.getLogger(name)
                 logger.addHandler(added)
                 undo.callback(logger.removeHandler, added)
             for name in ("tensorflow", "absl"):

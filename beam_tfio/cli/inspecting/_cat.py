@@ -36,10 +36,8 @@ _MAX_CHARACTERS = 60
 def cat(arguments: Namespace) -> None:
     never_compile()
     files = open_files(arguments, prune=arguments.where)
-    is_plain = not (
-        arguments.where or arguments.columns or arguments.schema or len(files.partition_schema)
-    )
-    if files.reader.holds_records and is_plain:
+    needs_rows = arguments.where or arguments.columns or arguments.schema
+    if files.reader.holds_records and not (needs_rows or files.partition_schema.names):
         blocks = (
             block for file in files.inputs for block in read_blocks(file, files.options.records)
         )
@@ -57,25 +55,16 @@ def cat(arguments: Namespace) -> None:
 def _rows(files: FileSet, arguments: Namespace) -> Iterator[Block]:
     is_large = files.nbytes > _QUICKLY_READ_BYTES and files.stated_schema() is None
     if is_large and arguments.n is not None and not arguments.where:
-        first = itertools.takewhile(
-            lambda pair: pair[1] < _QUICKLY_READ_BYTES // 4,
-            zip(
-                files.fragments(),
-                itertools.accumulate((f.entry.size or 0 for f in files.inputs), initial=0),
-                strict=False,
-            ),
-        )
-        schema = files.sample_schema(
-            [fragment._replace(most_rows=arguments.n + 100) for fragment, _ in first]
-        )
+        offsets = itertools.accumulate((file.entry.size or 0 for file in files.inputs), initial=0)
+        count = sum(offset < _QUICKLY_READ_BYTES // 4 for offset in offsets)
+        sample = [one._replace(most_rows=arguments.n + 100) for one in files.fragments()[:count]]
+        schema = files.sample_schema(sample)
     else:
         if is_large:
             tell("note", f"Reading all {byte_size(files.nbytes)} once first, to find the types.")
         schema = files.schema()
-    condition, selection = (
-        arguments.where and Expression(arguments.where),
-        Selection(tuple(arguments.columns) or None, (), {}),
-    )
+    condition = arguments.where and Expression(arguments.where)
+    selection = Selection(tuple(arguments.columns) or None, (), {})
     for rows in itertools.chain([RowBatch.empty(schema)], files.blocks(schema, is_quiet=False)):
         assert isinstance(rows, RowBatch)
         kept = rows.take(np.flatnonzero(condition.mask(rows))) if condition else rows

@@ -63,12 +63,10 @@ def _print(document: dict[str, Any]) -> None:
     if document["events"] is not None:
         facts.append(amount(document["events"], "event"))
     facts.append(byte_size(document["bytes"]))
-    for name, noun in (
-        ("unfinished_tails", "unfinished tail"),
-        ("corrupt_places", "damaged place"),
-    ):
-        if document[name]:
-            facts.append(amount(document[name], noun))
+    if tails := document["unfinished_tails"]:
+        facts.append(amount(tails, "unfinished tail"))
+    if places := document["corrupt_places"]:
+        facts.append(amount(places, "damaged place"))
     say(f"TensorBoard logs: {', '.join(facts)}")
     more = len(runs) - _MAX_RUNS_SHOWN
     say(f"Runs: {', '.join(runs[:_MAX_RUNS_SHOWN])}" + (f" and {more:,} more" if more > 0 else ""))

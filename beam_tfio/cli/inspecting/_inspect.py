@@ -42,12 +42,8 @@ def inspect(arguments: Namespace) -> None:
 def _print_feature_spec(files: FileSet, arguments: Namespace) -> None:
     specs = feature_specs(files)
     if arguments.json:
-        print_json(
-            {
-                "kind": "feature_spec",
-                "features": {name: spec._asdict() for name, spec in specs.items()},
-            }
-        )
+        features = {name: spec._asdict() for name, spec in specs.items()}
+        print_json({"kind": "feature_spec", "features": features})
         return
     for line in source_lines(specs):
         say(line)

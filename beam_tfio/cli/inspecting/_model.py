@@ -34,10 +34,8 @@ def inspect_model(location: Location, arguments: Namespace) -> None:
             say("It has no signatures, so there is nothing to predict with.")
         for signature in graph.signatures.values():
             say()
-            say(
-                f"signature {signature.name}"
-                + (f" ({signature.method})" if signature.method else "")
-            )
+            method = f" ({signature.method})" if signature.method else ""
+            say(f"signature {signature.name}{method}")
             rows = [
                 ("  input", spec.name, spec.type_text, _note(spec)) for spec in signature.inputs
             ]

@@ -8,7 +8,7 @@ import orjson
 
 from beam_tfio._threads import map_concurrently
 from beam_tfio.cli._made_by import made_by_lines, makers_of
-from beam_tfio.cli._reading import files_to_sample, read_options
+from beam_tfio.cli._reading import first_rows, read_options
 from beam_tfio.cli._terminal import amount, byte_size, print_json, print_table, say
 from beam_tfio.examples._summary import ExampleSummary, FeatureSummary, summarise
 from beam_tfio.records._block import RecordBlock
@@ -18,6 +18,7 @@ from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._stream import peek_codec
 
 _MAX_SAMPLE_BYTES = 256 << 20
+_MAX_SAMPLED_FILES = 32
 
 
 def inspect_records(files: list[InputFile], arguments: Namespace) -> None:
@@ -58,49 +59,34 @@ def _sample(
 ) -> Iterator[RecordBlock]:
     """All of a small input; otherwise the start of files from across it."""
     is_small = total is not None and total <= size
-    chosen = files if is_small else files_to_sample(files)
+    chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
     rows_left, bytes_left = size, _MAX_SAMPLE_BYTES
     for index, file in enumerate(chosen):
         quota = rows_left if is_small else -(-rows_left // (len(chosen) - index))
-        for block in (
-            read_blocks(file, options, Losses(options, quiet=total is not None)) if quota else ()
-        ):
-            head = block.slice(0, min(len(block), quota))
+        blocks = read_blocks(file, options, Losses(options, quiet=total is not None))
+        for head in first_rows(quota, blocks if quota else ()):
             yield head
-            quota, rows_left, bytes_left = (
-                quota - len(head),
-                rows_left - len(head),
-                bytes_left - head.nbytes,
-            )
+            rows_left -= len(head)
+            bytes_left -= head.nbytes
             if bytes_left <= 0:
                 return
-            if not quota:
-                break
 
 
 def _print(document: dict[str, Any], sample: ExampleSummary) -> None:
-    records, files = document["records"], document["files"]
+    records, files, listed = document["records"], document["files"], document["in_manifest"]
     messages = [
         name if len(sample.messages) == 1 else f"{name} ({n:,})"
         for name, n in sample.messages.most_common()
     ]
-    print_table(
-        None,
-        [
-            ("files", f"{files:,}"),
-            ("records", "not counted" if records is None else f"{records:,}"),
-            ("size", byte_size(document["bytes"])),
-            ("compression", ", ".join(document["codecs"])),
-            (
-                "manifest",
-                f"lists {document['in_manifest']:,} of {files:,}"
-                if document["in_manifest"]
-                else "none",
-            ),
-            ("messages", ", ".join(messages).replace("other", "not Examples") or "none"),
-            *(line for one in document["made_by"] for line in made_by_lines(one)),
-        ],
-    )
+    facts = {
+        "files": f"{files:,}",
+        "records": "not counted" if records is None else f"{records:,}",
+        "size": byte_size(document["bytes"]),
+        "compression": ", ".join(document["codecs"]),
+        "manifest": f"lists {listed:,} of {files:,}" if listed else "none",
+        "messages": ", ".join(messages).replace("other", "not Examples") or "none",
+    }
+    print_table(None, [*facts.items(), *made_by_lines(document["made_by"])])
     if sample.features:
         say()
         print_table(
@@ -110,9 +96,8 @@ def _print(document: dict[str, Any], sample: ExampleSummary) -> None:
         )
     if sample.records != records:
         say()
-        say(
-            f"Messages and features are from a sample of {amount(sample.records, 'record')} (see --sample)."
-        )
+        sampled = amount(sample.records, "record")
+        say(f"Messages and features are from a sample of {sampled} (see --sample).")
 
 
 def _cells(feature: FeatureSummary, records: int) -> tuple[str, str, str]:

@@ -20,20 +20,18 @@ def inspect_stats(data: Dataset, arguments: Namespace) -> None:
     found = data.stats() if other is None else data.compare(other)
     if arguments.json:
         print_json({"kind": "stats" if other is None else "comparison", "columns": jsonable(found)})
-    elif other is None:
+        return
+    if other is None:
         say(f"{next((one['rows'] for one in found.values()), 0):,} rows")
-        print_table(
-            ("column", "type", *_HEADINGS),
-            [(name, one["type"], *_cells(one)) for name, one in found.items()],
-        )
+        rows = [(name, one["type"], *_cells(one)) for name, one in found.items()]
+        print_table(("column", "type", *_HEADINGS), rows)
     else:
         rows = []
         for name, one in found.items():
             rows.append((name, f"~{one['difference']:.2f}", "this", *_cells(one["this"])))
             rows.append(("", "", "other", *_cells(one["other"])))
         print_table(("column", "difference", "set", *_HEADINGS), rows)
-    if not arguments.json:
-        say("~ marks a figure that is approximate.")
+    say("~ marks a figure that is approximate.")
 
 
 def _cells(figures: dict[str, Any] | None) -> list[str]:
