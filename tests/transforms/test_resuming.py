@@ -13,7 +13,7 @@ import pytest
 
 import beam_tfio as tfio
 from beam_tfio.transforms.resume import _checkpoints, _fused
-from tests.support.models import export_doubler
+from tests.support.models import export, export_doubler, spec
 from tests.support.oracles import example, json_lines, write
 from tests.support.running import (
     COMMAND,
@@ -215,6 +215,29 @@ def test_what_has_changed_is_named_and_nothing_stale_is_used(change, caplog):
         change
     ] in caplog.text
     assert all(row["y"] == 4 * row["id"] for row in json_lines(Path("out"), "p-*"))
+
+
+@pytest.mark.parametrize("option", ["fill", "constants", "pad"])
+def test_a_changed_value_is_noticed_though_its_name_looks_like_a_secret(option, caplog):
+    # The model gives the second token, which comes from the option in each case.
+    specs = spec([None]), spec([None, 2], "string", "token")
+    model = export("m", lambda x, token: {"y": token[:, 1]}, *specs)
+    fields = {"token": ["first"]} if option == "pad" else {}
+
+    def job(text):
+        value = text if option == "pad" else ["first", text]
+        steps = (
+            tfio.ReadExamples("one.gz")
+            | beam.Map(lambda row: row | fields)
+            | tfio.Predict(model, **{option: {"token": value}})
+            | tfio.WriteToTable("out/p")
+        )
+        return tfio.Resumable(steps, checkpoint_interval=1e-6)
+
+    assert not stopped_at(5, lambda: collect(pipeline() | job("old")))
+    collect(pipeline() | job("new"))
+    assert "the step Predict" in caplog.text
+    assert json_lines(Path("out"), "p-*") == [{"y": "new"}] * ROWS
 
 
 def times(row, factor):
