@@ -1,3 +1,6 @@
+import pickle
+
+import apache_beam as beam
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -5,6 +8,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import beam_tfio as tfio
 from tests.support.models import export, spec
+from tests.support.running import collect, pipeline
 
 SAMPLES = {
     "float32": [0.0, -1.5, np.inf],
@@ -56,3 +60,19 @@ def test_rows_of_different_shapes_each_keep_their_own(tmp_path):
         [[2, 4]],
         [[6]],
     ]
+
+
+# An array that has been pickled has a dtype of its own, which numpy does not call built in.
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("int64", 2**40 + 1), ("float64", 0.1), ("string", b"a")]
+)
+def test_a_value_that_was_pickled_is_logged_as_it_was_fed(tmp_path, dtype, value):
+    specs = spec([None, 1], dtype), spec([], dtype, "k")
+    model = export(tmp_path, lambda x, k: {"y": tf.fill(tf.shape(x), k)}, *specs)
+    row = pickle.loads(
+        pickle.dumps({"x": np.array([value], object if dtype == "string" else dtype)})
+    )
+    predict = tfio.Predict(model, constants={"k": value}, prediction_logs=True)
+    (payload,) = collect(pipeline() | beam.Create([row]) | predict)
+    fed = PredictionLog.FromString(payload).predict_log.request.inputs
+    assert [tf.make_ndarray(fed[name]).item() for name in "xk"] == [value, value]

@@ -106,11 +106,9 @@ def _plain(tensor: object) -> np.ndarray:
     values = np.asarray(tensor, object if isinstance(tensor, bytes) else None)
     if values.dtype.names:  # Quantized integers.
         return values.view(values.dtype[0])
-    return (
-        values
-        if values.dtype.kind in "biufcO" and values.dtype.isbuiltin == 1
-        else values.astype(np.float32)
-    )
+    # Arrow has none of the narrow floats that ml_dtypes adds to numpy, such as bfloat16.
+    is_native = values.dtype.kind in "biufcO" and values.dtype.type.__module__ == "numpy"
+    return values if is_native else values.astype(np.float32)
 
 
 def _ragged(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
