@@ -40,7 +40,7 @@ def read_model(location: Location, options: LoadOptions) -> tuple[ModelFiles, li
     can_serve = any("serve" in graph.tags and graph.signatures for graph in graphs)
     if KERAS_TOPOLOGY in files.files and (options.custom_objects or not can_serve):
         files = dataclasses.replace(files, kind=ModelKind.KERAS_JSON)
-    if files.kind in (ModelKind.KERAS_FILE, ModelKind.KERAS_JSON):
+    if files.is_keras:
         runner = load(files, None, options).runner
         assert isinstance(runner, KerasRunner)
         return files, [runner.info]
@@ -70,17 +70,14 @@ def _choose_signature(model: ModelFiles, graph: GraphInfo, name: str | None) -> 
             f"{model.location} has no signatures, so there is nothing to predict with. Export it "
             "again with tf.saved_model.save(..., signatures=...)."
         )
-    usable = [
-        key for key, signature in signatures.items() if signature.inputs and signature.outputs
-    ]
+    usable = [key for key, one in signatures.items() if one.inputs and one.outputs]
     if name is None and (DEFAULT_SIGNATURE in usable or len(usable) == 1):
         name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in usable else usable[0]
     if name in usable:
         return signatures[name]
     if name in signatures or not usable:
-        problem = (
-            f"no inputs or no outputs in {name or 'any signature'}: nothing to predict row by row"
-        )
+        where = name or "any signature"
+        problem = f"no inputs or no outputs in {where}: nothing to predict row by row"
     else:
         problem = f"no signature {name or DEFAULT_SIGNATURE!r}"
     raise ModelError(

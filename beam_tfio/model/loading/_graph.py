@@ -1,13 +1,15 @@
 """Questions that a signature does not answer, put to the graph behind it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from beam_tfio._protos import tensor_pb2
 from beam_tfio._protos.saved_model_pb2 import Graph, Node
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64
 from beam_tfio.model._signature import ExampleParsing, ParsedFeature
+
+T = TypeVar("T")
 
 _KINDS = {tensor_pb2.DT_STRING: BYTES, tensor_pb2.DT_FLOAT: FLOAT, tensor_pb2.DT_INT64: INT64}
 
@@ -71,6 +73,17 @@ def split_tensor(tensor: str) -> tuple[str, int]:
     return node, int(rest[-1]) if rest and rest[-1].isdigit() else 0
 
 
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts, and all that they lead to. `neighbours` is called once for each."""
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
 class _Scope:
     """The main graph, or one function's body."""
 
@@ -82,6 +95,11 @@ class _Scope:
                 if not tensor.startswith("^"):
                     name, output = split_tensor(tensor)
                     self.readers[name].append((node, position, output))
+
+
+_Output = tuple[str, int | None]
+"""A node's name and one of its outputs. None stands for every output."""
+_Parsers = list[tuple[_Scope, Node]]
 
 
 class GraphIndex:
@@ -98,7 +116,7 @@ class GraphIndex:
 
     def parsing_of(self, tensor: str) -> ExampleParsing | None:
         """How the strings fed to `tensor` are parsed as Examples, if they are."""
-        parsers: list[tuple[_Scope, Node]] = []
+        parsers: _Parsers = []
         self._follow(self._main, split_tensor(tensor), parsers, ())
         if not parsers:
             return None
@@ -109,62 +127,45 @@ class GraphIndex:
 
     def changes_state(self, tensors: Iterable[str]) -> bool:
         """Whether computing `tensors` writes to a variable or a table."""
-        waiting = [self.node(tensor) for tensor in tensors]
-        seen = set()
-        called: set[str] = set()
-        while waiting:
-            node = waiting.pop()
-            if node.name not in seen:
-                seen.add(node.name)
-                if node.op.startswith(_WRITERS) or self._callees_write(node, called):
-                    return True
-                waiting += map(self.node, node.input)
-        return False
+        starts = [self.node(tensor).name for tensor in tensors]
+        needed = reachable(starts, lambda name: [self.node(t).name for t in self.node(name).input])
+        nodes = list(map(self.node, needed))
+        bodies = {name: function.node_def for name, function in self.functions.items()}
+        called = reachable(self.callees(*nodes), lambda name: self.callees(*bodies[name]))
+        nodes += [node for name in called for node in bodies[name]]
+        return any(node.op.startswith(_WRITERS) for node in nodes)
 
-    def callees(self, node: Node) -> Iterator[str]:
-        names = [node.op]
-        for attribute in node.attr.values():
+    def callees(self, *nodes: Node) -> Iterator[str]:
+        names = [node.op for node in nodes]
+        for attribute in (attribute for node in nodes for attribute in node.attr.values()):
             names += [attribute.func.name, *(function.name for function in attribute.list.func)]
         return (name for name in names if name in self.functions)
 
-    def _callees_write(self, node: Node, called: set[str]) -> bool:
-        for name in set(self.callees(node)) - called:
-            called.add(name)
-            for inner in self.functions[name].node_def:
-                if inner.op.startswith(_WRITERS) or self._callees_write(inner, called):
-                    return True
-        return False
-
     def _follow(
-        self,
-        scope: _Scope,
-        start: tuple[str, int | None],
-        parsers: list[tuple[_Scope, Node]],
-        stack: tuple[str, ...],
-    ) -> set[tuple[str, int | None]]:
-        """The tensors of `scope` that carry the strings of `start`. None stands for every output."""
-        carrying = {start}
-        waiting = [start]
-        while waiting:
-            name, wanted = waiting.pop()
+        self, scope: _Scope, start: _Output, parsers: _Parsers, stack: tuple[str, ...]
+    ) -> set[_Output]:
+        """The tensors of `scope` that carry the strings of `start`."""
+
+        def carriers_after(tensor: _Output) -> Iterator[_Output]:
+            name, wanted = tensor
             for node, position, output in scope.readers[name]:
                 if wanted not in (None, output):
                     continue
-                outputs: list[int | None] = [None] if node.op in _CARRIERS else []
-                if node.op in _PARSERS and position == 0:
-                    parsers.append((scope, node))
+                if node.op in _CARRIERS:
+                    yield node.name, None
                 elif node.op == "IdentityN":
-                    outputs.append(position)
+                    yield node.name, position
+                elif node.op in _PARSERS and position == 0:
+                    parsers.append((scope, node))
+                argument = position - (node.op in _BRANCHES)
                 for callee in set(self.callees(node)) - set(stack):
-                    argument = position - (node.op in _BRANCHES)
-                    outputs += self._follow_call(callee, argument, parsers, stack)
-                fresh = {(node.name, index) for index in outputs} - carrying
-                carrying |= fresh
-                waiting += fresh
-        return carrying
+                    for index in self._follow_call(callee, argument, parsers, stack):
+                        yield node.name, index
+
+        return reachable([start], carriers_after)
 
     def _follow_call(
-        self, name: str, argument: int, parsers: list[tuple[_Scope, Node]], stack: tuple[str, ...]
+        self, name: str, argument: int, parsers: _Parsers, stack: tuple[str, ...]
     ) -> list[int]:
         function = self.functions[name]
         if not 0 <= argument < len(function.signature.input_arg):

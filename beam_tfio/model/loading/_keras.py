@@ -1,15 +1,14 @@
 """A Keras model, behind the same interface as a SavedModel."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from beam_tfio._errors import ModelError
 from beam_tfio.model._signature import DENSE, RAGGED, SPARSE, GraphInfo, Signature, TensorSpec
 from beam_tfio.model.loading._keras_files import load_keras_model
 from beam_tfio.model.loading._meta_graph import DEFAULT_SIGNATURE
-from beam_tfio.model.loading._saved_model import components_of
+from beam_tfio.model.loading._saved_model import as_tensors, components_of
 from beam_tfio.model.loading._tensorflow import Tensors, configure_eager_runtime, tensorflow
 
 if TYPE_CHECKING:
@@ -48,11 +47,9 @@ class KerasRunner:
         )
 
     def run(self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]) -> Tensors:
-        tf = tensorflow()
-        arguments = [_as_tensor(spec, feeds[spec.name]) for spec in signature.inputs]
-        results = dict(
-            zip(self._output_names, tf.nest.flatten(self._function(*arguments)), strict=True)
-        )
+        arguments = [_joined(spec, as_tensors(feeds[spec.name])) for spec in signature.inputs]
+        tensors = tensorflow().nest.flatten(self._function(*arguments))
+        results = dict(zip(self._output_names, tensors, strict=True))
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
 
 
@@ -60,9 +57,8 @@ def _input_structure(model: "keras.Model") -> Any:
     for attribute in ("_inputs_struct", "_nested_inputs", "inputs"):
         structure = getattr(model, attribute, None)
         if structure is not None:
-            return (
-                structure[0] if isinstance(structure, list) and len(structure) == 1 else structure
-            )
+            is_lone = isinstance(structure, list) and len(structure) == 1
+            return structure[0] if is_lone else structure
     tf = tensorflow()
     # A subclassed model has no inputs, only the shape that it was first called with.
     shape = (model.get_build_config() or {}).get("input_shape")
@@ -119,24 +115,15 @@ def _paths(structure: object, path: tuple[str | int, ...]) -> Iterator[tuple[str
 def _tensor_spec(name: str, spec: "TypeSpec") -> TensorSpec:
     tf = tensorflow()
     shape = None if spec.shape.rank is None else tuple(spec.shape.as_list())
-    if isinstance(spec, tf.RaggedTensorSpec):
-        return TensorSpec(
-            name,
-            spec.dtype.name,
-            shape,
-            layout=RAGGED,
-            ragged_rank=spec.ragged_rank,
-            splits_dtype=spec.row_splits_dtype.name,
-        )
-    layout = SPARSE if isinstance(spec, tf.SparseTensorSpec) else DENSE
-    return TensorSpec(name, spec.dtype.name, shape, layout=layout)
+    layout = {tf.RaggedTensorSpec: RAGGED, tf.SparseTensorSpec: SPARSE}.get(type(spec), DENSE)
+    ours = TensorSpec(name, spec.dtype.name, shape, layout=layout)
+    if layout == RAGGED:
+        return replace(ours, ragged_rank=spec.ragged_rank, splits_dtype=spec.row_splits_dtype.name)
+    return ours
 
 
-def _as_tensor(
-    spec: TensorSpec, components: Sequence[np.ndarray]
-) -> "Tensor | RaggedTensor | SparseTensor":
+def _joined(spec: TensorSpec, parts: "list[Tensor]") -> "Tensor | RaggedTensor | SparseTensor":
     tf = tensorflow()
-    parts = [tf.constant(part, tf.string if part.dtype == object else None) for part in components]
     if spec.layout == RAGGED:
         return tf.RaggedTensor.from_nested_row_splits(parts[0], parts[1:], validate=False)
     return tf.SparseTensor(*parts) if spec.layout == SPARSE else parts[0]

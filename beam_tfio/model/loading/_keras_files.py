@@ -32,10 +32,8 @@ def load_keras_model(
     keras = _keras_for(version)
 
     def is_supplied(name: object) -> bool:
-        return (
-            isinstance(name, str)
-            and keras.utils.get_registered_object(name, custom_objects) is not None
-        )
+        find = keras.utils.get_registered_object
+        return isinstance(name, str) and find(name, custom_objects) is not None
 
     code = next(_stored_code(config, is_supplied), None)
     if code and not allow_code:
@@ -72,28 +70,24 @@ def refusal_of_code(code: str) -> ModelError:
 
 def _read_config(path: str) -> tuple[Any, str]:
     """The model's topology, and the version of Keras that wrote it."""
+    # Keras writes NaN and Infinity, which orjson refuses.
     if os.path.isdir(path):
         with open(os.path.join(path, KERAS_TOPOLOGY), "rb") as file:
-            config = _parse_json(file.read())
+            config = json.load(file)
         return config, str(config.get("keras_version", "2"))
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            metadata = _parse_json(archive.read("metadata.json"))
-            return _parse_json(archive.read("config.json")), metadata["keras_version"]
-    with import_extra("h5py", extra="keras", purpose="Reading an .h5 model").File(
-        path, "r"
-    ) as file:
+            metadata = json.loads(archive.read("metadata.json"))
+            return json.loads(archive.read("config.json")), metadata["keras_version"]
+    h5py = import_extra("h5py", extra="keras", purpose="Reading an .h5 model")
+    with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             raise ModelError(
                 "The .h5 file holds weights but no model. Save it with model.save, not save_weights."
             )
         version = file.attrs.get("keras_version", "2")
         version = version.decode() if isinstance(version, bytes) else str(version)
-        return _parse_json(file.attrs["model_config"]), version
-
-
-def _parse_json(text: bytes | str) -> Any:
-    return json.loads(text)  # Keras writes NaN and Infinity, which orjson refuses.
+        return json.loads(file.attrs["model_config"]), version
 
 
 def _keras_for(version: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """Loading each model once in a process, for all of its threads."""
 
+import contextlib
 import threading
 import time
 import weakref
@@ -13,7 +14,7 @@ from beam_tfio.model._signature import GraphInfo
 from beam_tfio.model.loading._download import local_path
 from beam_tfio.model.loading._keras import KerasRunner
 from beam_tfio.model.loading._keras_files import refusal_of_code
-from beam_tfio.model.loading._locate import ModelFiles, ModelKind
+from beam_tfio.model.loading._locate import ModelFiles
 from beam_tfio.model.loading._saved_model import FunctionRunner, SessionRunner
 from beam_tfio.model.loading._tensorflow import Runner, import_op_libraries, loading, tensorflow
 
@@ -57,8 +58,8 @@ def load(
 
     With `run`, only callers that pass the same one share the model's variables.
     """
-    is_keras = graph is None or model.kind in (ModelKind.KERAS_FILE, ModelKind.KERAS_JSON)
-    variant = () if graph is None or is_keras else (graph.tags, options.threads)
+    graph = None if model.is_keras else graph
+    variant = graph and (graph.tags, options.threads)
     supplied = frozenset((name, _code_of(one)) for name, one in options.custom_objects.items())
     key = (model.fingerprint, model.kind, variant, run, supplied)
     with _SLOTS_LOCK:
@@ -93,17 +94,14 @@ def _code_of(supplied: object) -> object:
 def _load_anew(model: ModelFiles, graph: GraphInfo | None, options: LoadOptions) -> Runner:
     import_op_libraries(options.imports)
     path = local_path(model)
-    if graph is None or model.kind in (ModelKind.KERAS_FILE, ModelKind.KERAS_JSON):
-        with loading(model.location):
-            return KerasRunner(path, options.custom_objects, options.allow_code, options.threads)
-    if graph.has_saver or not graph.has_object_graph:
-        try:
-            with loading(model.location):
-                session = SessionRunner(path, model.kind, graph.tags, options.threads)
-                if not graph.has_object_graph or session.has_all_variables():
-                    return session
-        except ModelError:
-            if not graph.has_object_graph:
-                raise
     with loading(model.location):
+        if graph is None:
+            return KerasRunner(path, options.custom_objects, options.allow_code, options.threads)
+        if not graph.has_object_graph:
+            return SessionRunner(path, model.kind, graph.tags, options.threads)
+        if graph.has_saver:
+            with contextlib.suppress(ModelError), loading(model.location):
+                session = SessionRunner(path, model.kind, graph.tags, options.threads)
+                if session.has_all_variables():
+                    return session
         return FunctionRunner(path, graph.tags, options.threads)

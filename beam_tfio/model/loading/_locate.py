@@ -20,6 +20,7 @@ BUNDLE_GRAPH = "export.meta"
 KERAS_TOPOLOGY = "assets/saved_model.json"
 CHECKPOINT = "variables/variables"
 _SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+_GRAPH_NAMES = (*_SAVED_MODEL_NAMES, BUNDLE_GRAPH)
 _KERAS_EXTENSIONS = (".keras", ".h5", ".hdf5")
 _DATA_SHARD = re.compile(r"(.+\.data)-\d{5}-of-(\d{5})")
 _LOG = logging.getLogger("beam_tfio")
@@ -49,6 +50,10 @@ class ModelFiles:
         return hashlib.sha256(ascii((self.location.absolute_url, parts)).encode()).hexdigest()[:32]
 
     @property
+    def is_keras(self) -> bool:
+        return self.kind in (ModelKind.KERAS_FILE, ModelKind.KERAS_JSON)
+
+    @property
     def version(self) -> str | None:
         name = self.location.name
         return name if re.fullmatch("[0-9]+", name) else None
@@ -61,9 +66,8 @@ class ModelFiles:
         digest = hashlib.sha256()
         for name, file in sorted(self.files.items()):
             if not _DATA_SHARD.fullmatch(name):
-                digest.update(
-                    f"{'' if self.kind is ModelKind.KERAS_FILE else name}:{file.size}:".encode()
-                )
+                path = "" if self.kind is ModelKind.KERAS_FILE else name
+                digest.update(f"{path}:{file.size}:".encode())
                 for chunk in read_chunks(file):
                     digest.update(chunk)
         return digest.hexdigest()[:32]
@@ -76,7 +80,7 @@ class _IncompleteError(ModelError):
 def locate(location: Location) -> tuple[ModelFiles, list[MetaGraph]]:
     entry = stat(location)
     if entry is not None and not entry.is_directory:
-        if location.name in (*_SAVED_MODEL_NAMES, BUNDLE_GRAPH):
+        if location.name in _GRAPH_NAMES:
             return locate(location.parent)
         if location.name.lower().endswith(_KERAS_EXTENSIONS):
             return ModelFiles(location, ModelKind.KERAS_FILE, {location.name: entry}), []
@@ -113,8 +117,7 @@ def holds_model(location: Location) -> bool:
         return False
     listing = list_directory(location)
     listings = [listing, *(list_directory(v.location) for v in _versions(listing)[-3:])]
-    marks = {*_SAVED_MODEL_NAMES, BUNDLE_GRAPH, "variables"}
-    return any(item.name in marks for items in listings for item in items)
+    return any(item.name in (*_GRAPH_NAMES, "variables") for items in listings for item in items)
 
 
 def _versions(listing: list[Entry]) -> list[Entry]:
@@ -150,18 +153,17 @@ def _model_in(
                     f"{folder.name}/{relative}{e.name}": e for e in entries if not e.is_directory
                 }
 
-    graph_file = next((name for name in (*_SAVED_MODEL_NAMES, BUNDLE_GRAPH) if name in files), None)
-    if graph_file is None and KERAS_TOPOLOGY not in files:
+    if graph_file := next((name for name in _GRAPH_NAMES if name in files), None):
+        kind = ModelKind.BUNDLE if graph_file == BUNDLE_GRAPH else ModelKind.SAVED_MODEL
+        meta_graphs = _read_meta_graphs(files[graph_file])
+        has_checkpoint = kind is ModelKind.SAVED_MODEL and any(map(has_variables, meta_graphs))
+    elif KERAS_TOPOLOGY in files:
+        kind, meta_graphs, has_checkpoint = ModelKind.KERAS_JSON, [], True
+    else:
         return None
-    meta_graphs = _read_meta_graphs(files[graph_file]) if graph_file else []
-    kind = {None: ModelKind.KERAS_JSON, BUNDLE_GRAPH: ModelKind.BUNDLE}.get(
-        graph_file, ModelKind.SAVED_MODEL
-    )
 
     needed = [f"assets/{name}" for graph in meta_graphs for name in assets_of(graph).values()]
-    if kind is ModelKind.KERAS_JSON or (
-        kind is ModelKind.SAVED_MODEL and any(map(has_variables, meta_graphs))
-    ):
+    if has_checkpoint:
         needed += [f"{CHECKPOINT}.index", *_data_shards(files)]
     if missing := next((name for name in needed if name not in files), None):
         raise _IncompleteError(

@@ -28,7 +28,7 @@ from beam_tfio.model._signature import (
     Signature,
     TensorSpec,
 )
-from beam_tfio.model.loading._graph import GraphIndex, split_tensor
+from beam_tfio.model.loading._graph import GraphIndex, reachable, split_tensor
 
 DEFAULT_SIGNATURE = "serving_default"
 _CLOUD_ML_RECORDS = "examples_bytes"
@@ -136,12 +136,8 @@ def _spec(name: str, info: TensorInfo, index: GraphIndex) -> TensorSpec:
         return _composite(name, info.composite_tensor.type_spec, tensors, ())
     shape = _shape(info.tensor_shape) if info.HasField("tensor_shape") else None
     if info.HasField("coo_sparse"):
-        parts = info.coo_sparse
-        tensors = (
-            parts.indices_tensor_name,
-            parts.values_tensor_name,
-            parts.dense_shape_tensor_name,
-        )
+        coo = info.coo_sparse
+        tensors = coo.indices_tensor_name, coo.values_tensor_name, coo.dense_shape_tensor_name
         return TensorSpec(name, dtype_name(info.dtype), shape, tensors, layout=SPARSE)
     node, output = index.node(info.name), split_tensor(info.name)[1]
     if not info.HasField("tensor_shape"):
@@ -150,9 +146,8 @@ def _spec(name: str, info: TensorInfo, index: GraphIndex) -> TensorSpec:
         declared = _shape(node.attr["shape"].shape) if node.op.startswith("Placeholder") else None
         shape = _shape(recorded[output]) if output < len(recorded) else declared or None
     tensor = info.name if ":" in info.name else f"{info.name}:0"
-    return TensorSpec(
-        name, dtype_name(info.dtype or node.attr["dtype"].type), shape, (tensor,), (name,)
-    )
+    dtype = dtype_name(info.dtype or node.attr["dtype"].type)
+    return TensorSpec(name, dtype, shape, (tensor,), (name,))
 
 
 def _composite(
@@ -236,18 +231,15 @@ def _count_parameters(meta_graph: MetaGraph, index: GraphIndex) -> int:
     """The values in the model's variables, without those of its optimizer and metrics."""
     if meta_graph.HasField("object_graph_def"):
         objects = meta_graph.object_graph_def.nodes
-        seen, waiting = {0}, [0] if objects else []
-        while waiting:
-            children = objects[waiting.pop()].children
-            fresh = {c.node_id for c in children if not _TRAINING_STATE.search(c.local_name)} - seen
-            seen |= fresh
-            waiting += fresh
-        shapes = [
-            objects[i].variable.shape for i in seen if objects and objects[i].HasField("variable")
-        ]
+
+        def parts_of(parent: int) -> list[int]:
+            children = objects[parent].children
+            return [c.node_id for c in children if not _TRAINING_STATE.search(c.local_name)]
+
+        parts = [objects[part] for part in reachable([0] if objects else [], parts_of)]
+        shapes = [part.variable.shape for part in parts if part.HasField("variable")]
     else:
-        collections = meta_graph.collection_def
-        listed = collections["trainable_variables"].bytes_list.value
+        listed = meta_graph.collection_def["trainable_variables"].bytes_list.value
         nodes = [index.node(VariableDef.FromString(item).variable_name) for item in listed]
         nodes = nodes or [node for node in meta_graph.graph_def.node if node.op in _VARIABLE_OPS]
         shapes = [node.attr["shape"].shape for node in nodes]

@@ -100,10 +100,8 @@ class SessionRunner:
         if saver := v1.train.import_meta_graph(meta_graph, clear_devices=True):
             # The first checkpoint format has no index, and is named by a pattern of its shards.
             is_sharded = any(name.startswith("export-") for name in os.listdir(path))
-            saver.restore(
-                self._session,
-                os.path.join(path, "export-?????-of-?????" if is_sharded else "export"),
-            )
+            checkpoint = "export-?????-of-?????" if is_sharded else "export"
+            saver.restore(self._session, os.path.join(path, checkpoint))
         return meta_graph
 
     def _initialize(self, path: str, meta_graph: "MetaGraphDef", kind: ModelKind) -> None:
@@ -134,13 +132,13 @@ class FunctionRunner:
             key: tensor
             for spec in signature.inputs
             if spec.name in feeds
-            for key, tensor in zip(spec.keys, _as_tensors(feeds[spec.name]), strict=True)
+            for key, tensor in zip(spec.keys, as_tensors(feeds[spec.name]), strict=True)
         }
         results = self._root.signatures[signature.name](**arguments)
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
 
 
-def _as_tensors(components: Sequence[np.ndarray]) -> "list[Tensor]":
+def as_tensors(components: Sequence[np.ndarray]) -> "list[Tensor]":
     tf = tensorflow()
     tensors = [tf.constant(one, tf.string if one.dtype == object else None) for one in components]
     return [tf.strings.substr(*tensors)] if isinstance(components, PackedStrings) else tensors
