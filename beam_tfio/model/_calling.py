@@ -103,7 +103,7 @@ class Caller:
                 self._check_device()
             raise
         except _NotByRow as found:
-            self._take_whole(found.args[0], count)
+            self._note_unbatched(found.args[0], is_whole=count == 1)
             is_sound = False
         if not is_sound:
             raise Regroup(range(count))
@@ -162,20 +162,15 @@ class Caller:
         """Learns from copies of one row which calls the model takes. False if it takes none."""
         try:
             for calls in self._call_shapes(row):
-                sizes = (
-                    [calls.fixed_size or 1]
-                    if calls.rows_per_call
-                    else [1, 2, 3][: 2 + self.plan.leaves_doubt]
-                )
+                sizes = [1, 2, 3] if self.plan.leaves_doubt else [1, 2]
+                if calls.rows_per_call:
+                    sizes = [calls.fixed_size or 1]
                 tried = {size: self._try(row, size, calls) for size in sizes}
                 if sizes == [1, 2] and tried[1] and not self._is_one_row(tried[1]):
-                    tried[3] = self._try(
-                        row, 3, calls
-                    )  # It is squeezed, or has two rows by chance.
+                    # It is squeezed, or has two rows by chance.
+                    tried[3] = self._try(row, 3, calls)
                 if taken := {size: call for size, call in tried.items() if call}:
-                    self._learn(
-                        row, calls, taken, refused=[size for size in tried if size not in taken]
-                    )
+                    self._learn(row, calls, taken, refused=tried.keys() - taken.keys())
                     return True
         except (Regroup, DataError):
             return False
@@ -209,7 +204,7 @@ class Caller:
             return None
 
     def _learn(
-        self, row: Instances, calls: CallShape, taken: dict[int, Call], refused: list[int]
+        self, row: Instances, calls: CallShape, taken: dict[int, Call], refused: set[int]
     ) -> None:
         least = min(taken)
         self.calls = dataclasses.replace(calls, least_rows=least)
@@ -220,16 +215,11 @@ class Caller:
         for spec in self.plan.outputs.specs:
             axes = {size: first_axis(spec, call.results[spec.name]) for size, call in taken.items()}
             if any(size > 1 and axis != size for size, axis in axes.items()):
-                self._run_rows_alone(f"the first axis of its output {spec} is not the batch")
-                whole = self.calls.whole | ({spec.name} if axes[least] != least else set())
-                self.calls = dataclasses.replace(self.calls, whole=whole)
+                self._note_unbatched(spec, is_whole=axes[least] != least)
         # A squeezed output shows all of its axes only in a batch.
         size = max(taken)
-        if (
-            self.plan.pad
-            and not self.calls.rows_per_call
-            and (longer := self._try(row, size, calls, 1))
-        ):
+        is_padded = self.plan.pad and not self.calls.rows_per_call
+        if is_padded and (longer := self._try(row, size, calls, extra_padding=1)):
             self._find_padded_outputs(taken[size], longer)
 
     def _find_padded_outputs(self, call: Call, longer: Call) -> None:
@@ -255,9 +245,8 @@ class Caller:
         ]
         if odd:
             again = self._answer(instances).columns
-            odd = [
-                name for name in odd if _same(batched[name], again[name])
-            ]  # The others are random.
+            # An output that differs again is random.
+            odd = [name for name in odd if _same(batched[name], again[name])]
         if odd:
             cause = "padding or other rows" if lengths else "other rows"
             self._run_rows_alone(f"{cause} change its output {odd[0]!r}")
@@ -268,7 +257,8 @@ class Caller:
             self._comparisons_left = 0
         return True
 
-    def _take_whole(self, spec: TensorSpec, count: int) -> None:
+    def _note_unbatched(self, spec: TensorSpec, *, is_whole: bool) -> None:
+        """For an output whose first axis is not the batch. `is_whole` if not even for one row."""
         if self.plan.signature.changes_state:
             raise ModelError(
                 f"The first axis of the output {spec} is not the batch, so it cannot be matched to rows. "
@@ -276,16 +266,13 @@ class Caller:
                 "(--batch-size 1)."
             )
         self._run_rows_alone(f"the first axis of its output {spec} is not the batch")
-        if count == 1:
+        if is_whole:
             self.calls = dataclasses.replace(self.calls, whole=self.calls.whole | {spec.name})
 
     def _run_rows_alone(self, reason: str) -> None:
         if self.calls.rows_per_call != 1:
-            _LOG.warning(
-                "Each row runs alone through %s, which is slower: %s.",
-                self.plan.model.location,
-                reason,
-            )
+            location = self.plan.model.location
+            _LOG.warning("Each row runs alone through %s, which is slower: %s.", location, reason)
         self.calls = dataclasses.replace(self.calls, rows_per_call=1)
 
     def _check_device(self) -> None:

@@ -46,10 +46,8 @@ def predict_table(model: Models, table: Frame, **options: Unpack[ModelOptions]) 
             "predict_table takes a pyarrow Table or a DataFrame, and gives columns. For other "
             "instances, or for prediction_logs, use local_predict."
         )
-    scoring, is_arrow = (
-        make_scoring(model, **options),
-        isinstance(table, (pa.Table, pa.RecordBatch)),
-    )
+    scoring = make_scoring(model, **options)
+    is_arrow = isinstance(table, (pa.Table, pa.RecordBatch))
     rows = from_frame(table if is_arrow else table.reset_index(drop=True))
     types = prediction_types(scoring, KnownTypes.exact(canonical_schema(rows.schema)))
     parts: list[Any] = list(_blocks_in_order(Predictor(scoring), in_batches(rows)))
@@ -66,7 +64,6 @@ def predict_in_order(predictor: Predictor, instances: Iterable[Any]) -> Iterator
 
 
 def _blocks_in_order(predictor: Predictor, blocks: Iterable[Block]) -> Iterator[Block]:
-    all_results = itertools.chain(
-        itertools.chain.from_iterable(map(predictor.add, blocks)), predictor.flush()
-    )
-    return (part.block for results in all_results for part in results.rows)
+    added = (results for block in blocks for results in predictor.add(block))
+    for results in itertools.chain(added, predictor.flush()):
+        yield from (part.block for part in results.rows)

@@ -134,9 +134,8 @@ class ModelStep:
         # Calls on short rows are quick whatever their size, so they say nothing of it.
         width = sum(int(lengths.max()) for lengths in answer.call.lengths.values())
         if width >= self._usual_length:
-            self._size.observe(
-                count, seconds * (self._usual_length / width if self._usual_length else 1)
-            )
+            scale = self._usual_length / width if self._usual_length else 1
+            self._size.observe(count, seconds * scale)
         if self._scoring.batch_size or self._caller.calls.fixed_size:
             return
         limits = [(_MOST_OUTPUT_BYTES, sum(column.nbytes for column in answer.columns.values()))]

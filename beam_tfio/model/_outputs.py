@@ -1,7 +1,8 @@
 """From a model's outputs to the columns of its rows: chosen, named, unwrapped and ranked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from beam_tfio.model._signature import DENSE, Signature, TensorSpec
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._reading import read_all
+
+T = TypeVar("T")
 
 _USUAL_SCORES = ("probabilities", "scores")
 _CLASSES, _SCORES, _LABELS = "top_classes", "top_scores", "top_labels"
@@ -76,31 +79,28 @@ class Outputs:
         return not (is_renamed or self.prefix or self.scalars or self.ranking)
 
     def columns(self, outputs: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-        columns = {
-            self.names[s.name]: _unwrapped(outputs[s.name])
-            if self._is_unwrapped(s)
-            else outputs[s.name]
-            for s in self.specs
-        }
-        ranked = self.ranking.columns(outputs[self.ranking.output]) if self.ranking else {}
-        columns |= {n: _unwrapped(c) if self._has_one_rank else c for n, c in ranked.items()}
-        return {self.prefix + name: column for name, column in columns.items()}
+        return dict(self._arranged(outputs, Ranking.columns, _unwrapped))
 
     def fields(self, types: Mapping[str, pa.DataType]) -> list[pa.Field]:
         """The fields of the rows, from the type of each output."""
-        pairs = [(self.names[s.name], types[s.name], self._is_unwrapped(s)) for s in self.specs]
-        ranked = self.ranking.types(types[self.ranking.output]) if self.ranking else {}
-        pairs += [(name, data_type, self._has_one_rank) for name, data_type in ranked.items()]
-        return [
-            pa.field(self.prefix + n, leaf_type(t)[1] if is_bare else t) for n, t, is_bare in pairs
-        ]
+        arranged = self._arranged(types, Ranking.types, lambda lists: leaf_type(lists)[1])
+        return [pa.field(name, data_type) for name, data_type in arranged]
 
-    def _is_unwrapped(self, spec: TensorSpec) -> bool:
-        return self.scalars and spec.layout == DENSE and _may_be_one_value(spec)
-
-    @property
-    def _has_one_rank(self) -> bool:
-        return self.scalars and self.ranking is not None and self.ranking.count == 1
+    def _arranged(
+        self,
+        outputs: Mapping[str, T],
+        rank: Callable[[Ranking, T], dict[str, T]],
+        unwrap: Callable[[T], T],
+    ) -> Iterator[tuple[str, T]]:
+        """Each column's name, with its values or its type."""
+        for spec in self.specs:
+            one = outputs[spec.name]
+            is_bare = self.scalars and spec.layout == DENSE and _may_be_one_value(spec)
+            yield self.prefix + self.names[spec.name], unwrap(one) if is_bare else one
+        if ranking := self.ranking:
+            is_bare = self.scalars and ranking.count == 1
+            for name, one in rank(ranking, outputs[ranking.output]).items():
+                yield self.prefix + name, unwrap(one) if is_bare else one
 
 
 def choose_outputs(model: str, signature: Signature, options: ModelOptions) -> Outputs:
@@ -139,20 +139,16 @@ def _ranking(specs: tuple[TensorSpec, ...], options: ModelOptions) -> Ranking | 
     count, labels = options.get("top_k"), options.get("labels")
     if count is None and labels is None:
         return None
-    able = [
-        s
-        for s in specs
-        if s.is_float and s.layout == DENSE and (s.shape is None or len(s.shape) >= 2)
-    ]
+    floats = [spec for spec in specs if spec.is_float and spec.layout == DENSE]
+    able = [spec for spec in floats if spec.shape is None or len(spec.shape) >= 2]
     chosen = able if len(able) == 1 else [spec for spec in able if spec.name in _USUAL_SCORES]
     if len(chosen) != 1:
         raise OptionError(
             "top_k (--top-k) needs exactly one output with a list of scores. Choose it with outputs "
             f"(--outputs) from: {listed(specs)}."
         )
-    lines = (
-        None if labels is None else _read_labels(Location(labels, options.get("storage_options")))
-    )
+    storage = options.get("storage_options")
+    lines = None if labels is None else _read_labels(Location(labels, storage))
     ranking = Ranking(chosen[0].name, count or 1, lines)
     ranking.check_classes(chosen[0].shape[-1] if chosen[0].shape else None)
     return ranking
@@ -165,8 +161,7 @@ def _read_labels(location: Location) -> pa.Array:
             f"There is no file of labels at {location}. Give one with a line for each class."
         )
     try:
-        return pa.array(
-            read_all(entry).decode("utf-8-sig").rstrip("\r\n").splitlines(), pa.string()
-        )
+        text = read_all(entry).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise OptionError(f"The labels in {location} are not UTF-8. Save them as that.") from None
+    return pa.array(text.rstrip("\r\n").splitlines(), pa.string())

@@ -83,6 +83,10 @@ class Plan:
         is_obvious = spec is self.lone_input and looks_like_pixels(spec, self.batched)
         return self.decode.get(spec.name, IMAGE if is_obvious else None) == IMAGE
 
+    def decodes(self, spec: TensorSpec) -> bool:
+        """Whether the input's cells are decoded, if they are bytes."""
+        return spec.name in self.decode or self.takes_images(spec)
+
 
 def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
     signature, mapped = chosen.signature, options.get("inputs") or {}
@@ -129,21 +133,17 @@ def _is_number(value: object) -> bool:
 
 
 def _check_names(plan: Plan) -> None:
-    known, dense_inputs = (
-        plan.signature.names_taken,
-        {s.name for s in plan.signature.inputs if s.layout == DENSE},
-    )
+    known = plan.signature.names_taken
+    dense_inputs = {spec.name for spec in plan.signature.inputs if spec.layout == DENSE}
     mapped = plan.fields.keys() | plan.vectors.keys()
     if known is not None and (unknown := mapped - known):
         raise OptionError(
             f"inputs (--inputs) maps {listed(sorted(unknown))}, which the model does not take. It "
             f"maps the model's names to your fields, and the model takes: {listed(sorted(known))}."
         )
-    fields = {
-        field for name in mapped for field in (*plan.vectors.get(name, ()), plan.fields.get(name))
-    }
+    fields = set(plan.fields.values()).union(*plan.vectors.values())
     for option, allowed in (
-        ("fill", known and known | {field for field in fields if field}),
+        ("fill", known and known | fields),
         ("constants", known),
         ("decode", dense_inputs),
         ("pad", dense_inputs),
@@ -166,22 +166,19 @@ def _check_values(plan: Plan) -> None:
             raise OptionError(f"{option} (--{option}) gives {listed(nulls)} no value. Give one.")
     for spec in plan.signature.inputs:
         for option in ("constants", "pad"):
-            values = getattr(plan, option)
+            value = getattr(plan, option).get(spec.name)
+            if value is None or spec.layout != DENSE:
+                continue
             try:
-                if spec.name in values and spec.layout == DENSE:
-                    is_whole = option == "constants" and len(spec.shape or ()) == np.ndim(
-                        values[spec.name]
-                    )
-                    dense(
-                        [values[spec.name]],
-                        spec,
-                        () if option == "pad" else spec.shape if is_whole else None,
-                    )
+                if option == "pad":
+                    dense([value], spec, ())
+                else:
+                    is_whole = len(spec.shape or ()) == np.ndim(value)
+                    dense([value], spec, spec.shape if is_whole else None)
             except (DataError, ValueError) as error:
                 raise OptionError(f"{option} (--{option}) {error}, for the input {spec}.") from None
-        if spec.name in plan.pad and (
-            not plan.batched or (spec.shape is not None and len(spec.shape) < 2)
-        ):
+        has_steps = plan.batched and (spec.shape is None or len(spec.shape) >= 2)
+        if spec.name in plan.pad and not has_steps:
             raise OptionError(f"pad (--pad) needs an axis after the batch, and {spec} has none.")
 
 

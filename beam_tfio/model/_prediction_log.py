@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_tfio._protos.prediction_log_pb2 import ExamplesRequest, PredictionLog
+from beam_tfio._protos.prediction_log_pb2 import PredictionLog
 from beam_tfio.columns._arrays import FlatTensor, as_tensor, flat_tensor, is_bytes
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns.conversion._to_python import to_python
@@ -22,21 +22,18 @@ INPUT_PREFIX = "\0"
 
 def to_prediction_logs(plan: Plan, rows: RowBatch) -> RecordBlock:
     lone = plan.lone_input
-    takes_examples = lone is not None and lone.parsing is not None
-    method = plan.signature.method.rpartition("/")[2] if takes_examples else ""
+    if lone is None or lone.parsing is None:
+        return _predict_logs(plan, rows)
+    method = plan.signature.method.rpartition("/")[2]
     names = {spec.name for spec in plan.outputs.specs}
     if method == "classify" and names <= {"classes", "scores"}:
-        fill = _fill_classify
+        log_of = _classify_log
     elif method == "regress" and names == {"outputs"}:
-        fill = _fill_regress
+        log_of = _regress_log
     else:
         return _predict_logs(plan, rows)
-    payloads = []
-    for row in rows:
-        log = PredictionLog()
-        fill(log, plan, row)
-        payloads.append(log.SerializeToString())
-    return frame(payloads)
+    fed = INPUT_PREFIX + lone.name
+    return frame([log_of(_flat(row[fed]), row).SerializeToString() for row in rows])
 
 
 def _flat(value: object) -> list[Any]:
@@ -44,23 +41,22 @@ def _flat(value: object) -> list[Any]:
     return values
 
 
-def _add_example(request: ExamplesRequest, plan: Plan, row: dict[str, Any]) -> None:
-    assert plan.lone_input is not None
-    request.input.example_list.examples.extend(_flat(row[INPUT_PREFIX + plan.lone_input.name]))
-
-
-def _fill_classify(log: PredictionLog, plan: Plan, row: dict[str, Any]) -> None:
-    _add_example(log.classify_log.request, plan, row)
+def _classify_log(examples: list[bytes], row: dict[str, Any]) -> PredictionLog:
+    log = PredictionLog()
+    log.classify_log.request.input.example_list.examples.extend(examples)
     classes = log.classify_log.response.result.classifications.add().classes
     labels, scores = _flat(row.get("classes", [])), _flat(row.get("scores", []))
     for label, score in itertools.zip_longest(labels, scores):
         classes.add(label=label and label.decode(errors="backslashreplace"), score=score)
+    return log
 
 
-def _fill_regress(log: PredictionLog, plan: Plan, row: dict[str, Any]) -> None:
-    _add_example(log.regress_log.request, plan, row)
+def _regress_log(examples: list[bytes], row: dict[str, Any]) -> PredictionLog:
+    log = PredictionLog()
+    log.regress_log.request.input.example_list.examples.extend(examples)
     for value in _flat(row["outputs"]):
         log.regress_log.response.result.regressions.add(value=value)
+    return log
 
 
 def _predict_logs(plan: Plan, rows: RowBatch) -> RecordBlock:

@@ -1,11 +1,10 @@
 """What a job does with each row: the models that it runs, and the fields that it keeps."""
 
-import dataclasses
 import functools
 import uuid
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, Unpack, cast
 
@@ -31,6 +30,7 @@ from beam_tfio.storage._location import Location
 from beam_tfio.storage._secrets import hide_url_secrets, is_secret_name
 
 MAX_BATCH_BYTES = 16 << 20
+_FOR_SPEED = ("batch_size", "max_batch_bytes", "threads")
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,11 @@ class Scoring:
 
     def for_new_run(self, threads: int | None) -> "Scoring":
         """A copy with a new run. `threads` is the default, for models that were given none."""
-
-        def with_threads(plan: Plan) -> Plan:
-            options = dataclasses.replace(
-                plan.load_options, threads=plan.load_options.threads or threads
-            )
-            return dataclasses.replace(plan, load_options=options)
-
-        return dataclasses.replace(
-            self, plans=tuple(map(with_threads, self.plans)), run=uuid.uuid4().hex
-        )
+        plans = []
+        for plan in self.plans:
+            options = replace(plan.load_options, threads=plan.load_options.threads or threads)
+            plans.append(replace(plan, load_options=options))
+        return replace(self, plans=tuple(plans), run=uuid.uuid4().hex)
 
     def provenance(self) -> dict[str, Any]:
         """What a manifest says of the models. It reads some of each model's files."""
@@ -93,11 +88,7 @@ class Scoring:
 
 def identity_of(model: Mapping[str, Any]) -> object:
     """The parts of a model's provenance that decide its rows."""
-    options = {
-        k: v
-        for k, v in model["options"].items()
-        if k not in ("batch_size", "max_batch_bytes", "threads")
-    }
+    options = {key: value for key, value in model["options"].items() if key not in _FOR_SPEED}
     return model["name"], model["fingerprint"], model["signature"], options
 
 
@@ -129,26 +120,22 @@ def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
 def _shared_out(
     options: Mapping[str, Any], chosen: Mapping[str, Chosen]
 ) -> dict[str, dict[str, Any]]:
-    each = {
-        name: {k: v for k, v in options.items() if k not in (*BY_INPUT, "outputs")}
-        for name in chosen
-    }
+    common = {key: value for key, value in options.items() if key not in (*BY_INPUT, "outputs")}
+    each = {name: dict(common) for name in chosen}
     taken = {name: one.signature.names_taken for name, one in chosen.items()}
     for option in BY_INPUT:
         for name, share in share_out(option, options.get(option) or {}, taken).items():
             each[name][option] = share
             if option == "inputs" and (names := taken[name]) is not None:  # `fill` may name these.
-                taken[name] = names.union(
-                    *([f] if isinstance(f, str) else f for f in share.values())
-                )
+                fields = [[field] if isinstance(field, str) else field for field in share.values()]
+                taken[name] = names.union(*fields)
     if (outputs := columns_by_output(options.get("outputs"))) is not None:
         given = {
             name: [spec.name for spec in one.signature.outputs] for name, one in chosen.items()
         }
         for name, share in share_out("outputs", outputs, given).items():
-            each[name]["outputs"] = {
-                k: v.removeprefix(f"{name}.") for k, v in share.items()
-            } or None
+            columns = {output: column.removeprefix(f"{name}.") for output, column in share.items()}
+            each[name]["outputs"] = columns or None
     return each
 
 
@@ -164,15 +151,11 @@ def _shown(options: Mapping[str, Any]) -> dict[str, object]:
 
     shown: dict[str, object] = {}
     for name, value in options.items():
-        if (
-            name == "storage_options"
-            or not value
-            or (name, value) in (("feed", "auto"), ("batched", True))
-        ):
+        is_default = not value or (name, value) in (("feed", "auto"), ("batched", True))
+        if is_default or name == "storage_options":
             continue
-        if name in ("keep", "tags", "imports", "custom_objects") or (
-            name == "outputs" and not isinstance(value, Mapping)
-        ):
+        is_listing = name == "outputs" and not isinstance(value, Mapping)
+        if is_listing or name in ("keep", "tags", "imports", "custom_objects"):
             value = names_in(value)
         if name == "labels":
             shown[name] = str(Location(value))

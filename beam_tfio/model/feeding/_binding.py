@@ -34,10 +34,14 @@ def bind(plan: Plan, instances: Instances) -> dict[str, Feed]:
     if isinstance(instances, Mixed):
         instances = instances.sorted_out()
     if isinstance(instances, Records):
-        return _bind_records(plan, instances)
-    if isinstance(instances, Rows):
-        return _bind_rows(plan, instances)
-    return _bind_values(plan, instances)
+        feeds = _bind_records(plan, instances)
+    elif isinstance(instances, Rows):
+        feeds = _bind_rows(plan, instances)
+    else:
+        return _bind_values(plan, instances)
+    if not feeds:
+        raise _missing(plan, plan.inputs[0], plan.inputs[0].name, instances)
+    return feeds
 
 
 def _feed_for(
@@ -63,7 +67,7 @@ def _feed_for(
     parts = []
     for field in fields:
         if (part := feed_of(field)) is None:
-            raise _missing(noun, field, spec, instances)
+            raise _missing(plan, spec, field, instances)
         parts.append(part)
     return Feed(as_vector(parts, spec), f"{', '.join(part.source for part in parts)}, side by side")
 
@@ -71,14 +75,19 @@ def _feed_for(
 def _takes_files(plan: Plan, spec: TensorSpec) -> bool:
     """Whether a file from a folder goes to it, if no field has its name."""
     is_lone_string = spec is plan.lone_input and spec.dtype == STRING and not spec.parsing
-    takes_bytes = is_lone_string or spec.name in plan.decode or plan.takes_images(spec)
-    return takes_bytes and spec.name not in plan.fields
+    return (is_lone_string or plan.decodes(spec)) and spec.name not in plan.fields
 
 
-def _is_left_to_its_default(plan: Plan, spec: TensorSpec, feed: Feed | None) -> bool:
-    if not spec.optional or spec is plan.lone_input:
-        return False
-    return feed is None or _is_absent(feed.column)
+def _unless_defaulted(
+    plan: Plan, spec: TensorSpec, feed: Feed | None, instances: Records | Rows
+) -> dict[str, Feed]:
+    """The input's feed by its name; or nothing, if it has no values and the model has a default."""
+    has_default = spec.optional and spec is not plan.lone_input
+    if has_default and (feed is None or _is_absent(feed.column)):
+        return {}
+    if feed is None:
+        raise _missing(plan, spec, plan.fields_for(spec.name)[0], instances)
+    return {spec.name: feed}
 
 
 def _is_absent(column: Cells) -> bool:
@@ -89,13 +98,21 @@ def _is_absent(column: Cells) -> bool:
     return bool(absent[0])
 
 
-def _missing(noun: str, name: str, spec: TensorSpec, instances: Records | Rows) -> DataError:
-    names = instances.field_names()
+def _missing(plan: Plan, spec: TensorSpec, field: str, instances: Records | Rows) -> DataError:
+    names, are_records = instances.field_names(), isinstance(instances, Records)
     has = ", ".join(map(str, names[:20])) + (", ..." if len(names) > 20 else "")
-    return DataError(
-        f"it has no {noun} {name!r} for the input {spec}; it has: {has or 'none'}. "
-        f"If it has another name, map it: inputs={{{spec.name!r}: 'name'}} (--inputs {spec.name}=name)"
+    message = (
+        f"it has no {'feature' if are_records else 'field'} {field!r} for the input {spec}; it has: "
+        f"{has or 'none'}. If it has another name, map it: inputs={{{spec.name!r}: 'name'}} "
+        f"(--inputs {spec.name}=name)"
     )
+    is_lone_string = spec is plan.lone_input and spec.dtype == STRING
+    if are_records and is_lone_string and spec.name not in plan.vectors:
+        message += (
+            ". The model does not parse Examples; to feed it the serialized records all the same, "
+            "pass feed='raw' (--feed raw)"
+        )
+    return DataError(message)
 
 
 def _bind_values(plan: Plan, instances: Values) -> dict[str, Feed]:
@@ -103,10 +120,7 @@ def _bind_values(plan: Plan, instances: Values) -> dict[str, Feed]:
     found = type(instances.values[0]).__name__
     if spec is None:
         needed = [s.name for s in plan.inputs if not s.optional and s.name not in plan.constants]
-        raise DataError(
-            f"it is a {found}, which has no named fields. Give a dict or an Example with: "
-            f"{', '.join(needed)}"
-        )
+        raise instances.lacking(needed)
     if spec.parsing and spec.parsing.is_certain:
         raise DataError(
             f"it is a {found}, and the input {spec} takes Examples. Give one, or a dict"
@@ -125,26 +139,15 @@ def _bind_rows(plan: Plan, rows: Rows) -> dict[str, Feed]:
     feeds = {}
     for spec in plan.inputs:
         # A parsed feature may well have the input's own name, such as `inputs`.
-        is_feature = (
-            spec.parsing
-            and spec.name in (spec.parsing.features or ())
-            and spec.name not in plan.fields
-        )
-        feed = (
-            None
-            if is_feature
-            else _feed_for(plan, spec, rows, lambda n, may_lack: rows.column(n, lenient=may_lack))
-        )
+        features = (spec.parsing and spec.parsing.features) or {}
+        is_feature = spec.name in features and spec.name not in plan.fields
+        feed = None if is_feature else _feed_for(plan, spec, rows, rows.column)
         if feed is None and spec.parsing:
             encoded = _as_examples(plan, rows, spec.parsing)
             source = _described(plan, spec.parsing, "the row, encoded as an Example")
             feeds[spec.name] = _records_feed(plan, spec, encoded, source)
-        elif not _is_left_to_its_default(plan, spec, feed):
-            if feed is None:
-                raise _missing("field", plan.fields_for(spec.name)[0], spec, rows)
-            feeds[spec.name] = feed
-    if not feeds:
-        raise _missing("field", plan.inputs[0].name, plan.inputs[0], rows)
+        else:
+            feeds |= _unless_defaulted(plan, spec, feed, rows)
     return feeds
 
 
@@ -166,15 +169,13 @@ def _changed_features(plan: Plan, parsing: ExampleParsing) -> set[str]:
 def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> Records:
     def column_for(name: str, dtype: str) -> "Cells | None":
         spec = TensorSpec(name, dtype, None, optional=parsing.features is not None)
-        feed = _feed_for(plan, spec, rows, lambda n, may_lack: rows.column(n, lenient=may_lack))
+        feed = _feed_for(plan, spec, rows, rows.column)
         return feed and feed.column
 
     if parsing.features is None:
         renamed = {field: name for name, field in plan.fields.items()}
-        names = [
-            *(renamed.get(n, n) for n in rows.field_names()),
-            *_changed_features(plan, parsing),
-        ]
+        names = [renamed.get(field, field) for field in rows.field_names()]
+        names += _changed_features(plan, parsing)
         fields = {
             name: column_for(name, "float32")
             for name in names
@@ -213,9 +214,8 @@ def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
     names = {field for spec in by_name for field in plan.fields_for(spec.name)}
     names |= {FILE_CONTENT for spec in by_name if _takes_files(plan, spec)}
     lists = {f for s in by_name if not _takes_one_value(plan, s) for f in plan.fields_for(s.name)}
-    features = (
-        decode_examples(records.spans, names, names - lists - records.coded.keys()) if names else {}
-    )
+    singles = names - lists - records.coded.keys()
+    features = decode_examples(records.spans, names, singles) if names else {}
 
     def column_of(spec: TensorSpec, field: str, may_lack: bool) -> "Cells | None":
         if field not in features:
@@ -223,18 +223,12 @@ def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
         column = _with_floats(features[field], records.coded.get(field))
         if column.null_count and not may_lack and spec.layout == DENSE and _is_absent(column):
             return None
-        return (
-            without_single_lists(column) if spec.shape is None and spec.layout == DENSE else column
-        )
+        is_open = spec.shape is None and spec.layout == DENSE
+        return without_single_lists(column) if is_open else column
 
     for spec in by_name:
         feed = _feed_for(plan, spec, records, functools.partial(column_of, spec))
-        if not _is_left_to_its_default(plan, spec, feed):
-            if feed is None:
-                raise _missing_feature(plan, spec, plan.fields_for(spec.name)[0], records)
-            feeds[spec.name] = feed
-    if not feeds:
-        raise _missing_feature(plan, plan.inputs[0], plan.inputs[0].name, records)
+        feeds |= _unless_defaulted(plan, spec, feed, records)
     return feeds
 
 
@@ -258,12 +252,8 @@ def _with_floats(feature: pa.Array, coded: pa.Field | None) -> pa.Array:
 
 
 def _parsed_as_floats(plan: Plan, parsing: ExampleParsing) -> set[str]:
-    return {
-        field
-        for n, f in (parsing.features or {}).items()
-        if f.kind == FLOAT
-        for field in plan.fields_for(n)
-    }
+    floats = [name for name, feature in (parsing.features or {}).items() if feature.kind == FLOAT]
+    return {field for name in floats for field in plan.fields_for(name)}
 
 
 def _change_needed(plan: Plan, parsing: ExampleParsing, records: Records) -> str | None:
@@ -271,10 +261,9 @@ def _change_needed(plan: Plan, parsing: ExampleParsing, records: Records) -> str
         return "features renamed"
     if _changed_features(plan, parsing):
         return "features completed"
-    has_exact_floats = plan.feed != "raw" and records.coded.keys() & _parsed_as_floats(
-        plan, parsing
-    )
-    return "exact floats restored" if has_exact_floats else None
+    if plan.feed != "raw" and records.coded.keys() & _parsed_as_floats(plan, parsing):
+        return "exact floats restored"
+    return None
 
 
 def _all_features(plan: Plan, parsing: ExampleParsing, records: Records) -> Rows:
@@ -282,16 +271,6 @@ def _all_features(plan: Plan, parsing: ExampleParsing, records: Records) -> Rows
     for name in features.keys() & _parsed_as_floats(plan, parsing):
         features[name] = _with_floats(features[name], records.coded.get(name))
     return Rows(RowBatch.of(features, len(records)))
-
-
-def _missing_feature(plan: Plan, spec: TensorSpec, field: str, records: Records) -> DataError:
-    error = _missing("feature", field, spec, records)
-    if spec is plan.lone_input and spec.dtype == STRING:
-        return DataError(
-            f"{error}. The model does not parse Examples; to feed it the serialized records all "
-            "the same, pass feed='raw' (--feed raw)"
-        )
-    return error
 
 
 def _takes_records(plan: Plan, spec: TensorSpec, records: Records) -> bool:
@@ -304,8 +283,7 @@ def _takes_records(plan: Plan, spec: TensorSpec, records: Records) -> bool:
         if spec.parsing.is_certain:
             _check_nothing_is_dropped(spec.parsing, records)
         return True
-    takes_bytes = spec.name in plan.decode or plan.takes_images(spec)
-    if not is_lone_string and not (spec is plan.lone_input and takes_bytes):
+    if not is_lone_string and not (spec is plan.lone_input and plan.decodes(spec)):
         return False
     is_example = looks_like_example(records.spans)
     if is_example.any() != is_example.all():

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_tfio.columns._arrays import list_array, tensor_array
-from beam_tfio.columns._schema import canonical
+from beam_tfio.columns._schema import canonical, in_lists
 from beam_tfio.columns.conversion._objects import object_array
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, RAGGED, SPARSE, TensorSpec
@@ -73,7 +73,7 @@ def output_column(spec: TensorSpec, parts: Sequence[np.ndarray], *, whole: bool)
     """A row for each step along its first axis; or, if `whole`, one row."""
     if spec.layout == DENSE:
         return tensor_column(_plain(parts[0])[np.newaxis] if whole else parts[0])
-    return (_ragged if spec.layout == RAGGED else _sparse)(spec, parts, whole)
+    return (_ragged if spec.layout == RAGGED else _sparse)(parts, whole)
 
 
 def output_fields(plan: Plan) -> list[pa.Field]:
@@ -87,14 +87,9 @@ def _output_type(spec: TensorSpec, *, whole: bool) -> pa.DataType:
     """The type of its column, or the null type if only the values will show that."""
     if spec.shape is None or spec.layout == SPARSE or "complex" in (spec.dtype or "complex"):
         return pa.null()
-    leaf = (
-        pa.float32()
-        if spec.dtype == "bfloat16"
-        else tensor_column(np.empty(0, spec.numpy_dtype)).type
-    )
-    for _ in spec.shape[0 if whole else 1 :]:
-        leaf = pa.list_(leaf)
-    return canonical(leaf)
+    dtype = np.float32 if spec.dtype == "bfloat16" else spec.numpy_dtype
+    depth = len(spec.shape if whole else spec.shape[1:])
+    return canonical(in_lists(tensor_column(np.empty(0, dtype)).type, depth))
 
 
 def tensor_column(tensor: object) -> pa.Array:
@@ -111,14 +106,14 @@ def _plain(tensor: object) -> np.ndarray:
     return values if is_native else values.astype(np.float32)
 
 
-def _ragged(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
+def _ragged(parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
     column = tensor_column(parts[0])
     for splits in reversed(parts[1:]):
         column = list_array(np.diff(splits), column)
     return list_array(np.array([len(column)]), column) if whole else column
 
 
-def _sparse(spec: TensorSpec, parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
+def _sparse(parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
     """A sparse output as each row's `indices` and `values`.
 
     The dense shape is left out, as it follows the batch.

@@ -1,11 +1,12 @@
 """The kinds of instance that a model can be given, a batch of one kind at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import pyarrow as pa
 
 from beam_tfio._blocks import Block, Indices
+from beam_tfio._errors import DataError
 from beam_tfio._threads import lazy
 from beam_tfio.columns._arrays import payloads_of
 from beam_tfio.columns._batch import RowBatch
@@ -96,10 +97,10 @@ class Rows:
             return list(rows.columns)
         return list(dict.fromkeys(name for row in rows for name in row))
 
-    def column(self, name: str, *, lenient: bool = False) -> "Cells | None":
+    def column(self, name: str, may_lack: bool) -> "Cells | None":
         """A field's values, or None if no row has it.
 
-        If only some do, the rest are null if `lenient`, and otherwise it raises Regroup.
+        If only some do, the rest are null if `may_lack`, and otherwise it raises Regroup.
         """
         rows = self._rows
         if isinstance(rows, RowBatch):
@@ -113,7 +114,7 @@ class Rows:
         missing = [value is _MISSING for value in values]
         if all(missing):
             return None
-        if any(missing) and not lenient:
+        if any(missing) and not may_lack:
             raise Regroup(missing)
         return with_plain_nulls([None if value is _MISSING else value for value in values])
 
@@ -127,15 +128,19 @@ class Values:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, indices: Indices) -> "Values":
-        return Values(_take(self.values, indices))
+    def take(self, indices: Indices) -> Self:
+        return type(self)(_take(self.values, indices))
+
+    def lacking(self, fields: Iterable[str]) -> DataError:
+        """The error for when named fields are needed."""
+        return DataError(
+            f"it is a {type(self.values[0]).__name__}, which has no named fields. Give a dict or an "
+            f"Example with: {', '.join(fields)}"
+        )
 
 
 class Mixed(Values):
     """Elements whose kinds are not yet known."""
-
-    def take(self, indices: Indices) -> "Mixed":
-        return Mixed(_take(self.values, indices))
 
     def sorted_out(self) -> Records | Rows | Values:
         samples = {type(value): value for value in self.values}

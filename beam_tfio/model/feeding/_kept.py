@@ -8,7 +8,7 @@ import pyarrow as pa
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.columns._batch import type_in
 from beam_tfio.columns._known_types import Certainty, KnownTypes, coded_fields
-from beam_tfio.columns._schema import canonical, leaf_type
+from beam_tfio.columns._schema import canonical, in_lists, leaf_type
 from beam_tfio.columns._schema_files import unpack_schema
 from beam_tfio.columns.conversion._from_python import unchanged
 from beam_tfio.examples._decode import decode_examples, without_single_lists
@@ -43,15 +43,12 @@ class Keep:
         if isinstance(instances, Records):
             return self._of_records(instances)
         if not isinstance(instances, Rows):
-            raise DataError(
-                f"it is a {type(instances.values[0]).__name__}, which has no named fields. Give a dict "
-                f"or an Example with: {listed(self.asked)}"
-            )
+            raise instances.lacking(self.asked)
         kept = {}
         for name in self._among(instances.field_names() if self.is_everything else ()):
             if not isinstance(name, str):
                 raise DataError(f"a field's name must be text, and it has {name!r}")
-            cells = instances.column(name, lenient=True)
+            cells = instances.column(name, may_lack=True)
             cells = [None] * len(instances) if cells is None else cells
             kept[name] = unchanged(cells, name) if isinstance(cells, list) else cells
         return kept
@@ -82,12 +79,10 @@ class Keep:
         kept = {}
         for name in self._among(features if self.is_everything else ()):
             column = features[name] if name in features else pa.nulls(len(records))
-            column = (
-                decoded_values(column, records.coded[name]) if name in records.coded else column
-            )
-            kept[name] = (
-                column if name + _ALWAYS_A_LIST in self.asked else without_single_lists(column)
-            )
+            if name in records.coded:
+                column = decoded_values(column, records.coded[name])
+            is_always_a_list = name + _ALWAYS_A_LIST in self.asked
+            kept[name] = column if is_always_a_list else without_single_lists(column)
         return kept
 
     def _field(self, name: str, instances: KnownTypes) -> pa.Field:
@@ -102,6 +97,4 @@ class Keep:
         if kind is None or (depth == 1 and not is_always_a_list):
             return pa.field(name, pa.null())  # Each list of one value becomes that value.
         kept = leaf if coded_fields(pa.schema([field])) else canonical(VALUE_TYPES[kind])
-        for _ in range(max(depth, is_always_a_list)):
-            kept = pa.list_(kept)
-        return field.with_type(kept)
+        return field.with_type(in_lists(kept, max(depth, is_always_a_list)))

@@ -12,11 +12,10 @@ from beam_tfio.model._options import IMAGE
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._scoring import Scoring
 from beam_tfio.model._signature import DENSE, shape_text
-from beam_tfio.model.feeding._batches import Batch, Part
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import CallShape
 from beam_tfio.model.feeding._feeds import encoding_of, tensors_for
-from beam_tfio.model.feeding._instances import Instances, Records
+from beam_tfio.model.feeding._instances import Instances, Records, instances_of
 
 
 @dataclass
@@ -33,8 +32,7 @@ class Preview:
 
 
 def preview(scoring: Scoring, block: Block) -> Preview:
-    batch = Batch([Part(block, None)])
-    instances, keep = batch.instances(), scoring.keep
+    instances, keep = instances_of([block]), scoring.keep
     result = Preview(len(block))
     kept_seen = set()
     for position in range(len(block)):
@@ -49,7 +47,7 @@ def preview(scoring: Scoring, block: Block) -> Preview:
             keep.refuse_clashes(kept, scoring.output_columns)
             kept_seen |= {name for name, column in kept.items() if not column.null_count}
         except DataError as error:
-            place = place_of(batch.element(position).block) or f"row {position + 1}"
+            place = place_of(block.slice(position, position + 1)) or f"row {position + 1}"
             result.problems.append(f"Cannot predict {place}: {model}{str(error).rstrip('.')}.")
     if not result.problems:
         result.misfit = next(filter(None, (_misfit(p, instances) for p in scoring.plans)), None)
@@ -70,14 +68,11 @@ def _sources(plan: Plan, row: Instances) -> dict[str, str]:
             continue
         shape = tensors_for(plan, spec, feed, calls)[0].shape[1:]
         text += f", decoded from {encoding}" if encoding else ""
-        text += (
-            f", as {shape_text(shape)}"
-            if spec.layout == DENSE and (encoding or not feed.is_records)
-            else ""
-        )
-        sources[spec.name] = text + (
-            f", padded with {plan.pad[spec.name]!r}" if spec.name in plan.pad else ""
-        )
+        if spec.layout == DENSE and (encoding or not feed.is_records):
+            text += f", as {shape_text(shape)}"
+        if spec.name in plan.pad:
+            text += f", padded with {plan.pad[spec.name]!r}"
+        sources[spec.name] = text
     return sources
 
 
@@ -88,13 +83,8 @@ def _misfit(plan: Plan, instances: Instances) -> str | None:
     """
     lone = plan.lone_input
     parsed = lone and lone.parsing and lone.parsing.features
-    if (
-        not parsed
-        or not isinstance(instances, Records)
-        or plan.feed != "auto"
-        or plan.fields
-        or plan.vectors
-    ):
+    is_directed = plan.feed != "auto" or plan.fields or plan.vectors
+    if not parsed or is_directed or not isinstance(instances, Records):
         return None
     try:
         present = decode_examples(instances.spans).keys()

@@ -22,11 +22,9 @@ def with_known_types(instances: Block, types: KnownTypes, *, keeps_all: bool) ->
         is_certain = types.certainty is not Certainty.GUESS
         return as_batch(instances, types, as_they_are=True) if is_certain else instances
     matters = keeps_all or coded_fields(types.schema)
-    return (
-        with_stored_types(instances, types)
-        if matters and all(map(is_record, instances))
-        else instances
-    )
+    if matters and all(map(is_record, instances)):
+        return with_stored_types(instances, types)
+    return instances
 
 
 def prediction_types(scoring: Scoring, instances: KnownTypes) -> KnownTypes:
@@ -52,12 +50,7 @@ def types_for_text(scoring: Scoring) -> dict[str, pa.DataType]:
         specs = {spec.name: spec for spec in plan.inputs if not spec.parsing}
         for name, dtype in dtypes_taken(plan.signature).items():
             spec = specs.get(name)
-            if (
-                name in plan.decode
-                or (spec and plan.takes_images(spec))
-                or dtype is None
-                or dtype not in SIMPLE_TYPES
-            ):
+            if dtype is None or dtype not in SIMPLE_TYPES or (spec and plan.decodes(spec)):
                 continue
             leaf = pa.float64() if "float" in dtype else SIMPLE_TYPES[dtype]
             is_lone = spec is None or name in plan.vectors or set((spec.shape or ())[1:]) <= {1}

@@ -24,12 +24,10 @@ def decode_tensors(cells: Sequence[bytes], encoding: str, spec: TensorSpec) -> l
         try:
             if encoding == "raw":
                 arrays.append(np.frombuffer(cell, spec.numpy_dtype))
+            elif encoding == "tensor":
+                arrays.append(_parsed(cell))
             else:
-                arrays.append(
-                    _parsed(cell)
-                    if encoding == "tensor"
-                    else np.lib.format.read_array(io.BytesIO(cell))
-                )
+                arrays.append(np.lib.format.read_array(io.BytesIO(cell)))
         except (ValueError, DecodeError, EOFError, MemoryError, ModelError):
             reasons[row] = f"holds {len(cell):,} bytes that are not {_WANTED[encoding]}"
     if reasons:

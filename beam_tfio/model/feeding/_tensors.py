@@ -3,10 +3,10 @@
 A DataError from here is a phrase that fits after "field 'x'".
 """
 
-import decimal
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -167,9 +167,7 @@ def _stacked(column: Cells, spec: TensorSpec) -> np.ndarray:
             raise DataError("holds lists of different lengths")
         shapes = list(map(_outline, rows))
         raise Regroup(shapes if len(set(shapes)) > 1 else range(len(rows)))
-    if stacked.dtype == object and all(
-        isinstance(value, decimal.Decimal) for value in stacked.flat
-    ):
+    if stacked.dtype == object and all(isinstance(value, Decimal) for value in stacked.flat):
         return stacked if spec.dtype == STRING else stacked.astype(np.float64)
     may_be_rounded = stacked.dtype.kind == "f" and spec.numpy_dtype.kind in "iu"
     if may_be_rounded and (np.abs(stacked) >= EXACT_IN_FLOAT64).any():
