@@ -51,47 +51,35 @@ def run_convert(job: ConvertJob, execution: Execution) -> Outcome:
         prepare_workers(
             running.pipeline, [*source.locations, output.names().directory], extras=options.extras
         )
-        source.leaves_types_to_workers = (
-            not is_on_this_machine(running.pipeline) and not output.checkpoint_interval
-        )
-        write = running.build(
-            functools.partial(_apply_steps, job, running), output.checkpoint_interval
-        )
+        interval = output.checkpoint_interval
+        source.leaves_types_to_workers = not is_on_this_machine(running.pipeline) and not interval
+        write = running.build(functools.partial(_apply_steps, job, running), interval)
         return running.run(write, output.names().prefix)
 
 
 def _apply_steps(job: ConvertJob, running: Job, begin: PBegin) -> WriteTogether:
     source, output, options = job.input, job.output, job.rows
-    is_copy = (
-        output.format == RECORDS
-        and source.can_be_copied
-        and not options.needs_columns
-        and not job.sequences
-    )
+    changes_records = options.needs_columns or job.sequences
+    is_copy = output.format == RECORDS and source.can_be_copied and not changes_records
     old_names = {new: old for old, new in options.rename.items()}
     by = [old_names.get(name, name) for name in job.split_by]
     steps, selection = _row_steps(job, by) if by or not is_copy or output.partition_by else ([], [])
     before_split = [*steps, *options.thinning(), *([] if by else selection)]
+    shuffle = [] if job.shuffle_seed is None else [Shuffle(job.shuffle_seed)]
     # A key need not be written, so the columns are chosen after a split by keys.
-    after_split = [
-        *(selection if by else []),
-        *([] if job.shuffle_seed is None else [Shuffle(job.shuffle_seed)]),
-    ]
+    after_split = [*(selection if by else []), *shuffle]
     chain = Chain(job.max_errors, is_resumable=bool(output.checkpoint_interval))
     reader = source.reader(as_rows=not is_copy, first=options.rows_to_read(job.max_errors))
     elements = chain.apply(begin, "Read", reader)
     running.show_progress_of(elements)
     elements = chain.apply_all(elements, "Step", before_split)
-    split = Split(job.splits, by=by, seed=job.split_seed) if job.splits else None
-    sets = {
-        part: (
-            chain.apply_all(rows, f"Rows{part}", after_split),
-            output.sink(part, None if is_copy else job.floats, sequences=job.sequences),
-        )
-        for part, rows in zip(
-            job.parts, (elements | split).values() if split else [elements], strict=True
-        )
-    }
+    split_rows = [elements]
+    if job.splits:
+        split_rows = list((elements | Split(job.splits, by=by, seed=job.split_seed)).values())
+    sets = {}
+    for part, rows in zip(job.parts, split_rows, strict=True):
+        sink = output.sink(part, None if is_copy else job.floats, sequences=job.sequences)
+        sets[part] = chain.apply_all(rows, f"Rows{part}", after_split), sink
     return output.write(sets, chain.failures())
 
 

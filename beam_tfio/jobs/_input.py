@@ -84,16 +84,12 @@ class Input:
             return set()
         stated, path_column = self._set.options.given.names, self._set.options.load_files
         # With all types stated, the data need not be read to find the names.
-        if (
-            options.columns
-            and {*options.columns, *also} <= set(stated)
-            and not options.steps
-            and not options.exclude
-        ):
+        are_all_stated = options.columns and {*options.columns, *also} <= set(stated)
+        if are_all_stated and not options.steps and not options.exclude:
             names = stated
-        elif (
-            names := self._set.stated_names() if self.leaves_types_to_workers else self._set.names()
-        ) is None:
+        else:
+            names = self._set.stated_names() if self.leaves_types_to_workers else self._set.names()
+        if names is None:
             return set()
         names = [*names, FILE_CONTENT] if path_column else names
         columns = options.columns_to_read(names, [*also, *filter(None, [path_column])])
@@ -104,12 +100,8 @@ class Input:
 
     def read_text_as(self, types: Mapping[str, pa.DataType]) -> None:
         """Says what a model needs of cells that have no type. A cast does all but text and back."""
-        if (
-            self._set.format != TEXT
-            or not self.files
-            or self._set.files[0].names is None
-            or self.files[0].schema
-        ):
+        is_text_input = self._set.format == TEXT and self.files
+        if not is_text_input or self._set.files[0].names is None or self.files[0].schema:
             return
         given = self._set.options.given
         wanted = [
@@ -136,10 +128,9 @@ class Input:
     def reader(self, *, as_rows: bool, first: int | None = None, **more: bool) -> AnyTransform:
         """The source transform. With `first`, it leaves out the files after that many rows."""
         options, kind = self._set.options, self._set.format
-        can_name_files = (
-            first is not None and kind != FOLDERS and not len(self._set.partition_schema)
-        )
-        patterns = self._first_files(first or 0) if can_name_files else self._patterns
+        patterns = self._patterns
+        if first is not None and kind != FOLDERS and not len(self._set.partition_schema):
+            patterns = self._first_files(first)
         shared: dict[str, Any] = {
             "storage_options": self._storage_options,
             "unseen_by": options.unseen_by,
@@ -160,9 +151,9 @@ class Input:
                 partitioning=options.partitioning,
                 **shared,
             )
-        shared |= more | (
-            self.settled_options() | {"partitioning": options.partitioning} if as_rows else {}
-        )
+        shared |= more
+        if as_rows:
+            shared |= self.settled_options() | {"partitioning": options.partitioning}
         if kind == RECORDS:
             damage = options.records.on_damage
             return (ReadExamples if as_rows else ReadFromTFRecord)(patterns, **damage, **shared)
@@ -179,9 +170,7 @@ class Input:
         schema = self._stored_schema()
         # Where manifests state the types, a feature that they lack must still be an error.
         is_listed = not is_table and all(file.schema for file in self.files)
-        columns = (
-            options.columns if is_listed else schema.names or (None if self.holds_records else [])
-        )
+        columns = options.columns if is_listed else schema.names or ([] if is_table else None)
         # The given columns come first, as their order names those of a file with no header.
         return {
             "schema": widest(options.given, schema) if is_table else schema,
@@ -200,13 +189,10 @@ class Input:
         )
 
     def _stored_schema(self) -> pa.Schema:
-        if self._schema is None:
-            files = self._set
-            self._schema = (
-                files.sample_schema(files.sample(_SAMPLE_ROWS))
-                if self.leaves_types_to_workers
-                else files.schema()
-            )
+        if self._schema is None and self.leaves_types_to_workers:
+            self._schema = self._set.sample_schema(self._set.sample(_SAMPLE_ROWS))
+        elif self._schema is None:
+            self._schema = self._set.schema()
         return self._schema
 
     def _change(self, **options: Any) -> None:
@@ -218,11 +204,8 @@ class Input:
         for file in sorted(self._set.files, key=lambda file: file.input.url):
             urls.append(file.input.entry.location.url)
             known = file.rows_in(file.whole())
-            for count in (
-                map(len, self._set.blocks(schema, [Fragment(file, file.whole())]))
-                if known is None
-                else [known]
-            ):
+            whole = [Fragment(file, file.whole())]
+            for count in map(len, self._set.blocks(schema, whole)) if known is None else [known]:
                 if (rows := rows - count) <= 0:
                     return urls
         return urls

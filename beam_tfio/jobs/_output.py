@@ -47,10 +47,10 @@ class Output:
             raise OptionError(
                 "--append keeps the earlier output, and --overwrite replaces it. Choose one."
             )
-        if not self._location("").name:
+        if not (prefix := self._location("")).name:
             raise OptionError(
-                f"--output is the start of the files' names, and {self._location('')} is a "
-                f"directory. Add a name, as in {self._location('').child('part')}."
+                f"--output is the start of the files' names, and {prefix} is a directory. Add a "
+                f"name, as in {prefix.child('part')}."
             )
 
     def names(self, part: str = "") -> ShardNames:
@@ -102,11 +102,8 @@ class Output:
                 (in_place if keeps_rows else removed).extend(shards.values())
         if self.partition_by:
             top = sets[0].directory.child("x").parent.absolute_url
-            below = [
-                f.entry
-                for f in inputs
-                if f.entry.location.absolute_url.startswith(top) and "=" in f.folder
-            ]
+            in_folders = [file.entry for file in inputs if "=" in file.folder]
+            below = [entry for entry in in_folders if entry.location.absolute_url.startswith(top)]
             in_place += [e for e in below if any(names.has_name(e.name) for names in sets)]
         if self.append:
             in_place, removed = [], [*in_place, *removed]
@@ -165,23 +162,17 @@ class Output:
         self, inputs: Sequence[InputFile], sets: list[ShardNames], listings: Listings
     ) -> None:
         """Refuses sets of another --split or --format, beside which all input would seem new."""
-        ours, urls = (
-            {names.manifest and names.manifest.name for names in sets},
-            {InputVersion.of(f.entry).url for f in inputs},
-        )
+        ours = {names.manifest and names.manifest.name for names in sets}
+        urls = {InputVersion.of(file.entry).url for file in inputs}
+        start = f"_{self._location('').name}-"
         for name, entry in listings[sets[0].directory].items():
-            if (
-                is_manifest_name(name)
-                and name.startswith(f"_{self._location('').name}-")
-                and name not in ours
-            ):
+            if is_manifest_name(name) and name.startswith(start) and name not in ours:
                 history = read_manifest(entry).history
                 is_same_set = any(name.startswith(f"_{names.prefix.name}-SSSSS") for names in sets)
                 if is_same_set or (history and urls & {one.url for one in history.inputs or ()}):
                     raise OptionError(
                         f"{entry.location} shows that this output was written with another "
-                        "--split, --format or "
-                        "--compression. Pass the same ones."
+                        "--split, --format or --compression. Pass the same ones."
                     )
 
     def _other_endings(self, parts: Sequence[str]) -> list[tuple[str, ShardNames]]:

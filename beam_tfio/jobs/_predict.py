@@ -31,7 +31,6 @@ from beam_tfio.model._options import ModelOptions, Models
 from beam_tfio.model._scoring import Scoring, make_scoring
 from beam_tfio.model.feeding._preview import Preview, preview
 from beam_tfio.model.feeding._row_types import prediction_types, types_for_text
-from beam_tfio.model.loading._locate import ModelKind
 from beam_tfio.model.loading._tensorflow import require_tensorflow
 from beam_tfio.transforms.runners._capabilities import (
     cores,
@@ -86,19 +85,11 @@ def check_predict(job: PredictJob, scoring: Scoring) -> Checked:
     source.read_text_as({old_names.get(n, n): t for n, t in types_for_text(scoring).items()})
     # As rows, records with no manifest have one type for each kept feature.
     is_unlisted = source.holds_records and not all(file.schema for file in source.files)
-    used = {
-        *scoring.keep.names,
-        *(
-            f
-            for plan in scoring.plans
-            for name in plan.signature.names_taken or ()
-            for f in plan.fields_for(name)
-        ),
-    }
-    needs_folders = (
-        source.outside_columns if scoring.keep.is_everything else source.outside_columns & used
-    )
-    needs_rows = needs_folders or (scoring.keep.is_everything and is_unlisted)
+    used = set(scoring.keep.names)
+    for plan in scoring.plans:
+        used.update(*map(plan.fields_for, plan.signature.names_taken or ()))
+    outside = source.outside_columns
+    needs_rows = (outside or is_unlisted) if scoring.keep.is_everything else outside & used
     as_rows = options.needs_columns or not source.holds_records or bool(needs_rows and not is_raw)
     before: Sequence[AnyTransform] = []
     first: Block | None
@@ -190,8 +181,7 @@ def _send_latency(channel: Channel, rows: int, seconds: float) -> None:
 def _prepare_workers(job: PredictJob, pipeline: beam.Pipeline, scoring: Scoring) -> None:
     # A Keras model has been loaded by now, with Keras 2 if it needs that.
     models = [plan.model for plan in scoring.plans]
-    has_keras = any(model.kind in (ModelKind.KERAS_FILE, ModelKind.KERAS_JSON) for model in models)
-    needs_keras_2 = has_keras and "tf_keras" in sys.modules
+    needs_keras_2 = any(model.is_keras for model in models) and "tf_keras" in sys.modules
     extras = ["keras" if needs_keras_2 else "tensorflow", *job.before.extras, *job.after.extras]
     data = [*job.input.locations, job.output.names().directory]
     prepare_workers(pipeline, data, [model.location for model in models], extras)

@@ -1,7 +1,6 @@
 """The row options of a command as transforms, tried on a few rows before the job starts."""
 
 import itertools
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -145,5 +144,5 @@ class DryRun:
         except Exception as error:
             if self._tolerant or isinstance(error, DataError):
                 return None  # The job will name the row.
-            raise function_error("".join(traceback.format_exception(error))) or error from None
+            raise function_error(error) or error from None
         return result if result.num_columns else None

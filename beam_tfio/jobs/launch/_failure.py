@@ -19,25 +19,22 @@ def our_error_in(error: BaseException) -> BaseException | None:
 
     Beam adds the step's name to our message; from another process, only a traceback arrives.
     """
-    if isinstance(error, Exception) and (
-        found_in_function := function_error("".join(traceback.format_exception(error)))
-    ):
-        return found_in_function
+    if isinstance(error, Exception) and (in_function := function_error(error)):
+        return in_function
+    text = str(error)
     if isinstance(error, _errors.BeamTfioError):
-        return type(error)(str(error).partition(" [while running ")[0])
-    if isinstance(error.__context__, KeyboardInterrupt) or str(error).startswith(
-        "KeyboardInterrupt"
-    ):
+        return type(error)(text.partition(" [while running ")[0])
+    if isinstance(error.__context__, KeyboardInterrupt) or text.startswith("KeyboardInterrupt"):
         return KeyboardInterrupt()
-    for name, message in reversed(_OUR_ERROR.findall(str(error))):
+    for name, message in reversed(_OUR_ERROR.findall(text)):
         found: _errors.BeamTfioError = getattr(_errors, name, _errors.BeamTfioError)(message)
         return found
     return None
 
 
-def function_error(text: str) -> _errors.FunctionError | None:
-    """The error for a traceback's text, if that passes through a function of the user's."""
-    found = _USERS_FRAMES.search(text)
+def function_error(error: Exception) -> _errors.FunctionError | None:
+    """Our error for this one, if its traceback passes through a function of the user's."""
+    found = _USERS_FRAMES.search("".join(traceback.format_exception(error)))
     if found is None:
         return None
     frames, reason = found.groups()

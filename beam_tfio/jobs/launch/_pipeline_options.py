@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.runner import PipelineRunner
 
@@ -79,11 +78,9 @@ def _check_before_submitting(runner: Any, flags: list[str]) -> None:
     """Checks the flags once the pipeline runs, since Beam may start the job server only then."""
     connect = runner.create_job_service_handle
 
-    def check_and_connect(service: Any, options: PipelineOptions) -> Any:
-        described = service.DescribePipelineOptions(
-            beam_job_api_pb2.DescribePipelineOptionsRequest()
-        ).options
-        known = {f"--{option.name}" for option in described}
+    def check_and_connect(service: Any, options: pipeline_options.PipelineOptions) -> Any:
+        request = beam_job_api_pb2.DescribePipelineOptionsRequest()
+        known = {f"--{option.name}" for option in service.DescribePipelineOptions(request).options}
         for flag in flags:
             # A server that describes none, as for an uber jar, passes every flag on.
             if known and flag not in known:

@@ -90,11 +90,8 @@ class Job:
     @property
     def channel(self) -> Channel | None:
         """For progress messages. None if nobody is listening, or the workers are elsewhere."""
-        return (
-            self._supervisor.channel
-            if self._is_followed and is_on_this_machine(self.pipeline)
-            else None
-        )
+        is_heard = self._is_followed and is_on_this_machine(self.pipeline)
+        return self._supervisor.channel if is_heard else None
 
     def show_progress_of(
         self, elements: PCollection, kind: str = "rows", label: str = "Progress"

@@ -52,9 +52,7 @@ class Supervisor:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        def follow() -> None:
-            self._follow(outcome)
-
+        follow = functools.partial(self._follow, outcome)
         foreground, background = (follow, work) if in_background else (work, follow)
         thread = threading.Thread(target=background, daemon=True)
         other_hook = threading.excepthook
@@ -94,11 +92,8 @@ class Supervisor:
     def _stop_workers(self) -> None:
         self.channel.path.unlink()  # The workers' signal to exit.
         deadline = time.monotonic() + _EXIT_SECONDS
-        while (
-            os.name == "posix"
-            and not all(map(_is_gone, self._started))
-            and time.monotonic() < deadline
-        ):
+        watched = self._started if os.name == "posix" else ()
+        while not all(map(_is_gone, watched)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 5)
 
 
