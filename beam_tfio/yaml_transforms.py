@@ -26,7 +26,7 @@ from beam_tfio.tables._options import TableOptions
 from beam_tfio.transforms._error_budget import Tolerant
 from beam_tfio.transforms.read._inputs import optional_location
 from beam_tfio.transforms.rows._examples import column_names
-from beam_tfio.transforms.yaml import _rows as _yaml_rows
+from beam_tfio.transforms.yaml import _rows
 from beam_tfio.transforms.yaml._schema_rows import with_hints, with_schema
 
 
@@ -58,7 +58,7 @@ class _Source(_Step):
             raise OptionError("with_source gives pairs, which are not schema rows. Leave it out.")
         return {name: value for name, value in self._options.items() if name not in used}
 
-    def _rows(
+    def _read(
         self,
         begin: PBegin,
         reader: Callable[..., Tolerant],
@@ -67,9 +67,7 @@ class _Source(_Step):
     ) -> Any:
         read = reader(self._path, **self._others("error_handling") | settled)
         finish = functools.partial(with_schema, schema=schema)
-        return _yaml_rows.apply_with_errors(
-            begin, read, self._options.get("error_handling"), finish
-        )
+        return _rows.apply_with_errors(begin, read, self._options.get("error_handling"), finish)
 
     def _among(self, options_class: Any) -> Any:
         names = options_class.__dataclass_fields__.keys() & self._options.keys()
@@ -80,18 +78,15 @@ class ReadFromTFRecord(_Source):
     """Gives rows of one field, `record`, with each record's bytes."""
 
     def expand(self, begin: PBegin) -> PCollection:
-        return _yaml_rows.record_rows(
-            begin | beam_tfio.ReadFromTFRecord(self._path, **self._others())
-        )
+        return _rows.record_rows(begin | beam_tfio.ReadFromTFRecord(self._path, **self._others()))
 
 
 class ReadFromFixedLengthRecords(_Source):
     """Gives rows of one field, `record`."""
 
     def expand(self, begin: PBegin) -> PCollection:
-        return _yaml_rows.record_rows(
-            begin | beam_tfio.ReadFromFixedLengthRecords(self._path, **self._options)
-        )
+        read = beam_tfio.ReadFromFixedLengthRecords(self._path, **self._options)
+        return _rows.record_rows(begin | read)
 
 
 class ReadExamples(_Source):
@@ -99,19 +94,17 @@ class ReadExamples(_Source):
 
     def expand(self, begin: PBegin) -> Any:
         source = self._input(RECORDS, records=self._among(ReadOptions))
-        return self._rows(begin, beam_tfio.ReadExamples, source.settled_options(), source.schema())
+        return self._read(begin, beam_tfio.ReadExamples, source.settled_options(), source.schema())
 
 
 class ReadFromTable(_Source):
     """Gives the rows of CSV, TSV, JSON Lines, Parquet, Avro or Arrow files."""
 
     def expand(self, begin: PBegin) -> Any:
-        file_format, paths = (
-            checked_table_format(self._options.get("format")),
-            self._options.get("load_files"),
-        )
+        file_format = checked_table_format(self._options.get("format"))
+        paths = self._options.get("load_files")
         source = self._input(file_format, text=self._among(TableOptions), load_files=paths)
-        return self._rows(begin, beam_tfio.ReadFromTable, source.settled_options(), source.schema())
+        return self._read(begin, beam_tfio.ReadFromTable, source.settled_options(), source.schema())
 
 
 class ReadFromFolders(_Source):
@@ -124,7 +117,7 @@ class ReadFromFolders(_Source):
         source = self._input(
             FOLDERS, vocabulary=vocabulary, image_sizes=self._options.get("image_sizes", False)
         )
-        return self._rows(begin, beam_tfio.ReadFromFolders, {}, source.schema())
+        return self._read(begin, beam_tfio.ReadFromFolders, {}, source.schema())
 
 
 class ReadScalars(_Source):
@@ -148,15 +141,14 @@ class WriteToTFRecord(_Step):
     """Writes rows of one bytes field as records. Gives each file's `path`."""
 
     def expand(self, rows: PCollection) -> Any:
-        fields = _yaml_rows.fields_of(rows)
+        fields = _rows.fields_of(rows)
         if len(fields) != 1:
             raise OptionError(
                 f"WriteToTFRecord takes rows of one bytes field, and got: {', '.join(fields)}. To "
                 "write each row as an Example, use TfioWriteExamples."
             )
-        return _yaml_rows.path_rows(
-            _yaml_rows.records_of(rows) | beam_tfio.WriteToTFRecord(self._path, **self._options)
-        )
+        sink = beam_tfio.WriteToTFRecord(self._path, **self._options)
+        return _rows.path_rows(_rows.records_of(rows) | sink)
 
 
 class WriteExamples(_Step):
@@ -170,14 +162,14 @@ class WriteExamples(_Step):
             "target_bytes_per_shard": None,
         }
         sink = beam_tfio.WriteToExamples(self._path, **plain | self._options)
-        return _yaml_rows.path_rows(rows | sink)
+        return _rows.path_rows(rows | sink)
 
 
 class WriteToTable(_Step):
     """Writes rows as JSON Lines, CSV, TSV or Parquet. Gives each file's `path`."""
 
     def expand(self, rows: PCollection) -> Any:
-        return _yaml_rows.path_rows(rows | beam_tfio.WriteToTable(self._path, **self._options))
+        return _rows.path_rows(rows | beam_tfio.WriteToTable(self._path, **self._options))
 
 
 class WriteToEvents(_Step):
@@ -190,7 +182,7 @@ class WriteToEvents(_Step):
         self._kind = kind
 
     def expand(self, rows: PCollection) -> Any:
-        row_type, given = ROW_TYPES[self._kind], set(_yaml_rows.fields_of(rows))
+        row_type, given = ROW_TYPES[self._kind], set(_rows.fields_of(rows))
         wanted = set(row_type._fields)
         if not wanted - set(row_type._field_defaults) <= given <= wanted:
             raise OptionError(
@@ -198,9 +190,7 @@ class WriteToEvents(_Step):
                 f"{', '.join(sorted(given))}. Use MapToFields first."
             )
         summaries = rows | beam.Map(lambda row: row_type(**row._asdict())).with_output_types(Any)
-        return _yaml_rows.path_rows(
-            summaries | beam_tfio.WriteToEvents(self._path, **self._options)
-        )
+        return _rows.path_rows(summaries | beam_tfio.WriteToEvents(self._path, **self._options))
 
 
 class Predict(beam.PTransform[Any, Any]):
@@ -215,16 +205,12 @@ class Predict(beam.PTransform[Any, Any]):
         self._error_handling = error_handling
 
     def expand(self, rows: PCollection) -> Any:
-        scoring, fields = self._scoring, _yaml_rows.fields_of(rows)
-        if list(fields) == [_yaml_rows.RECORD]:
-            rows, fields = _yaml_rows.records_of(rows), {}
-        finish = functools.partial(with_hints, hints=_yaml_rows.prediction_hints(scoring, fields))
-        return _yaml_rows.apply_with_errors(
-            rows,
-            self._predict,
-            self._error_handling,
-            _yaml_rows.record_rows if scoring.prediction_logs else finish,
-        )
+        scoring, fields = self._scoring, _rows.fields_of(rows)
+        if list(fields) == [_rows.RECORD]:
+            rows, fields = _rows.records_of(rows), {}
+        as_rows = functools.partial(with_hints, hints=_rows.prediction_hints(scoring, fields))
+        finish = _rows.record_rows if scoring.prediction_logs else as_rows
+        return _rows.apply_with_errors(rows, self._predict, self._error_handling, finish)
 
 
 class MapBatches(beam.PTransform[Any, Any]):
@@ -244,7 +230,7 @@ class MapBatches(beam.PTransform[Any, Any]):
 
     def expand(self, rows: PCollection) -> Any:
         finish = functools.partial(with_schema, schema=self._schema)
-        return _yaml_rows.apply_with_errors(rows, self._map, self._error_handling, finish)
+        return _rows.apply_with_errors(rows, self._map, self._error_handling, finish)
 
 
 class _KeepsRows(beam.PTransform[Any, Any]):

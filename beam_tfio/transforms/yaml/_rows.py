@@ -21,7 +21,7 @@ from beam_tfio.model.feeding._calls import output_fields
 from beam_tfio.transforms._error_budget import Tolerant
 from beam_tfio.transforms._upstream import unpack
 from beam_tfio.transforms.rows._block_step import map_blocks
-from beam_tfio.transforms.yaml._schema_rows import with_hints
+from beam_tfio.transforms.yaml._schema_rows import python_type, with_hints
 
 RECORD = "record"
 
@@ -85,10 +85,9 @@ def prediction_hints(scoring: Scoring, fields: Mapping[str, Any]) -> dict[str, A
 
 def _output_hint(data_type: pa.DataType) -> Any:
     depth, leaf = leaf_type(data_type)
-    if leaf in (pa.null(), pa.uint64()):
+    hint: Any = python_type(leaf)
+    if hint is None:
         return Any
-    kinds = {pa.bool_(): bool, pa.binary(): bytes, pa.string(): str}
-    hint: Any = kinds.get(leaf, int if pa.types.is_integer(leaf) else float)
     for _ in range(depth):
         hint = Sequence[hint]
     return hint

@@ -24,6 +24,7 @@ from beam_tfio.columns.conversion._to_python import to_python
 from beam_tfio.transforms._upstream import Upstream, unpack, upstream_of
 from beam_tfio.transforms.rows._block_step import map_blocks
 
+_PYTHON_TYPES = {pa.bool_(): bool, pa.binary(): bytes, pa.string(): str}
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -108,21 +109,19 @@ def _plain_type(data_type: pa.DataType) -> pa.DataType:
 
 
 def _hint(data_type: pa.DataType) -> Any:
-    types = pa.types
     hint: Any
     if is_list(data_type):
         hint = Sequence[_hint(data_type.value_type)]  # type: ignore[misc]
-    elif types.is_struct(data_type):
+    elif pa.types.is_struct(data_type):
         fields = [(_field_name(field.name), _hint(field.type)) for field in data_type]
         hint = RowTypeConstraint.from_fields(fields).user_type
     else:
-        kinds = {
-            types.is_boolean: bool,
-            # A schema's integers are signed.
-            lambda given: types.is_integer(given) and given != pa.uint64(): int,
-            types.is_floating: float,
-            types.is_string: str,
-            types.is_binary: bytes,
-        }
-        hint = next((kind for fits, kind in kinds.items() if fits(data_type)), None)
+        hint = python_type(data_type)
     return Any if hint is None else hint | None
+
+
+def python_type(leaf: pa.DataType) -> type | None:
+    """What a Beam schema holds such a value as, if it can. Its integers are signed."""
+    if pa.types.is_integer(leaf):
+        return None if leaf == pa.uint64() else int
+    return float if pa.types.is_floating(leaf) else _PYTHON_TYPES.get(leaf)
