@@ -14,6 +14,7 @@ from apache_beam.pvalue import PBegin
 from beam_tfio import Predict, Select, WriteTogether
 from beam_tfio._blocks import Block
 from beam_tfio._errors import DataError, OptionError
+from beam_tfio._threads import cores
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import SOURCE_FILE, SOURCE_OFFSET
 from beam_tfio.columns._known_types import Certainty, KnownTypes
@@ -33,7 +34,6 @@ from beam_tfio.model.feeding._preview import Preview, preview
 from beam_tfio.model.feeding._row_types import prediction_types, types_for_text
 from beam_tfio.model.loading._tensorflow import require_tensorflow
 from beam_tfio.transforms.runners._capabilities import (
-    cores,
     is_embedded,
     is_on_this_machine,
     parallelism,
