@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -105,7 +106,12 @@ class Predictor:
     ) -> Results:
         if previous:
             previous.result()  # After a failure, nothing more is run.
-        return self._predict(batch, inputs.result())
+        started = time.perf_counter()
+        instances, prepared = inputs.result()
+        # Preparing overlaps other batches' work, so only the wait for it counts as a call's time.
+        waited = (time.perf_counter() - started) / len(prepared)
+        timed = {step: one and one._replace(seconds=waited) for step, one in prepared.items()}
+        return self._predict(batch, _Inputs(instances, timed))
 
     def _predict(self, batch: Batch, inputs: _Inputs) -> Results:
         """Runs each model on the rows that those before it took, and then adds the kept fields."""

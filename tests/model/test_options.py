@@ -2,6 +2,7 @@
 
 import gc
 import io
+import time
 
 import apache_beam as beam
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 import tensorflow as tf
 
 import beam_tfio as tfio
+from beam_tfio.model.feeding import _feeds
+from beam_tfio.model.feeding._images import decode_images
 from beam_tfio.model.loading import _load, _saved_model
 from tests.support.models import export, export_doubler, picture, spec
 from tests.support.oracles import example
@@ -114,6 +117,27 @@ def test_pictures_keep_their_own_sizes_if_the_model_states_none(tmp_path, dtype)
     files = [picture(seed, 4 + seed % 3, 9 - seed % 2) for seed in range(12)]
     rows = predict(model, files, image_scale=None if dtype == "uint8" else 255)
     assert [row["y"] for row in rows] == [tf.io.decode_image(f, 3).numpy().tolist() for f in files]
+
+
+def test_decoding_that_overlaps_is_counted_once_in_the_model_s_time(tmp_path, monkeypatch):
+    def slowly(*arguments):
+        time.sleep(0.1)
+        return decode_images(*arguments)
+
+    monkeypatch.setattr(_feeds, "decode_images", slowly)
+    model = export(tmp_path, lambda x: {"y": x}, spec([None, 8, 6, 3], "uint8"))
+    files = pipeline() | beam.Create([picture(0, 8, 6)] * 60, reshuffle=False)
+    log = tmp_path / "calls"
+
+    def note(rows, seconds):
+        with log.open("a") as file:
+            print(time.perf_counter(), seconds, file=file)
+
+    run(files | tfio.Predict(model, batch_size=2, on_batch=note))
+    ends, seconds = np.loadtxt(log).T
+    # A call is reported up to two batches after it ends.
+    assert len(ends) == 30
+    assert 0 < seconds[3:].sum() <= ends[-1] - ends[0]
 
 
 def test_each_damaged_picture_of_a_batch_fails_alone(tmp_path):
