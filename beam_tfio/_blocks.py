@@ -1,11 +1,13 @@
 """Blocks: many elements that travel as one object, and become single elements only on demand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 20
 BLOCK_ROWS = 8192
@@ -174,6 +176,22 @@ class ElementBuffer:
         block = ListBlock(self._elements, np.array(self._totals, np.int64))
         self._elements, self._totals = [], [0]
         return block
+
+
+def bounded_groups(
+    items: Iterable[T], size_of: Callable[[T], int], most_bytes: int, most: int | None = None
+) -> Iterator[list[T]]:
+    """Runs of items. Each ends once it has reached either limit."""
+    group: list[T] = []
+    nbytes = 0
+    for item in items:
+        group.append(item)
+        nbytes += size_of(item)
+        if len(group) == most or nbytes >= most_bytes:
+            yield group
+            group, nbytes = [], 0
+    if group:
+        yield group
 
 
 def estimate_size(value: object) -> int:

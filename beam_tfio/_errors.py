@@ -87,3 +87,16 @@ class FunctionError(BeamTfioError):
 
 class ModelError(BeamTfioError):
     """A model cannot be found, loaded or run."""
+
+
+def check_whole_number(name: str, value: object, least: int = 0) -> None:
+    if not isinstance(value, int) or value < least:
+        raise OptionError(f"{name} must be a whole number from {least} up, got {value!r}.")
+
+
+def check_format_version(file: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(
+            f"{file} has format version {version}, and this beam-tfio reads up to {newest}. "
+            "Upgrade beam-tfio."
+        )

@@ -40,6 +40,10 @@ def is_bytes(data_type: pa.DataType) -> bool:
     )
 
 
+def is_utf8(data: bytes) -> bool:
+    return data.isascii() or data.decode(errors="ignore").encode() == data
+
+
 @functools.cache
 def numpy_dtype(data_type: pa.DataType) -> np.dtype:
     """The matching numpy dtype. Arrow's own `to_pandas_dtype` needs pandas to be installed."""
@@ -108,10 +112,7 @@ def filled(array: pa.Array, value: bytes) -> pa.Array:
 
 
 def nulls_of(array: pa.Array) -> NDArray[np.bool_] | None:
-    nulls: NDArray[np.bool_] | None = (
-        array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
-    )
-    return nulls
+    return np.asarray(array.is_null().to_numpy(zero_copy_only=False)) if array.null_count else None
 
 
 def with_nulls(array: pa.Array, nulls: NDArray[np.bool_] | None) -> pa.Array:
@@ -130,6 +131,13 @@ def list_parts(array: pa.Array) -> tuple[Indices, pa.Array]:
     counts = pc.list_value_length(array)
     lengths = (counts.fill_null(0) if counts.null_count else counts).to_numpy()
     return lengths.astype(np.int64, copy=False), array.flatten()
+
+
+def lone_values(lengths: Indices, values: pa.Array) -> pa.Array:
+    """The value of each list that has at most one. An empty list gives a null."""
+    if len(values) == len(lengths):
+        return values
+    return values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
 
 
 def struct_array(

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import orjson
 import pyarrow as pa
 
-from beam_tfio._errors import NewerFormatError, NoMatchError, OptionError
+from beam_tfio._errors import NoMatchError, OptionError, check_format_version
 from beam_tfio.columns._schema import (
     SIMPLE_TYPES,
     canonical,
@@ -77,11 +77,7 @@ def schema_to_json(schema: pa.Schema) -> dict[str, Any]:
 def schema_from_json(document: Any, origin: str) -> pa.Schema:
     exact_names: Any = ()
     if isinstance(document, Mapping) and type(document.get("version")) is int:
-        if document["version"] > VERSION:
-            raise NewerFormatError(
-                f"{origin} has format version {document['version']}, and this beam-tfio reads up "
-                f"to {VERSION}. Upgrade beam-tfio."
-            )
+        check_format_version(origin, document["version"], VERSION)
         document, exact_names = document.get("columns"), document.get("exact_floats") or ()
     if not isinstance(document, Mapping):
         raise OptionError(

@@ -82,8 +82,8 @@ class Directories:
 
 def _roots(groups: list[Matches]) -> Iterator[tuple[Location, list[Entry]]]:
     """The directories that may be a table's own, with their entries."""
-    yield from ((group.directory.child("x").parent, group.listing or []) for group in groups)
-    top = groups[0].directory.child("x").parent
+    yield from ((group.directory.as_directory, group.listing or []) for group in groups)
+    top = groups[0].directory.as_directory
     root = partition_root(top)
     # Iceberg keeps its files in `data`, beside `metadata`.
     has_parquet = any(entry.name.endswith(".parquet") for group in groups for entry in group.files)
@@ -103,7 +103,7 @@ def _without(group: Matches, names: re.Pattern[str]) -> Matches:
 
 
 def _only_live(group: Matches, root: Location, live: set[str]) -> Matches:
-    directory = group.directory.child("x").parent.text
+    directory = group.directory.as_directory.text
     if not directory.startswith(root.text):
         return group
     folder = directory.removeprefix(root.text)

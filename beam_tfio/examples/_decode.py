@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from beam_tfio._errors import BadRowsError, DataError
-from beam_tfio.columns._arrays import is_list, list_parts
+from beam_tfio.columns._arrays import is_list, list_parts, lone_values
 from beam_tfio.columns.conversion._objects import is_objects, object_array
 from beam_tfio.columns.conversion._to_python import to_python
 from beam_tfio.examples._decode_kernels import HAS_FEATURES
@@ -75,10 +75,8 @@ def without_single_lists(column: pa.Array) -> pa.Array:
             return column
         lengths, values = list_parts(column)
         single = lengths == 1
-        if single.all():
-            return values
         if single.sum() + column.null_count == len(column):
-            return values.take(pa.array(np.cumsum(single) - 1, mask=~single))
+            return lone_values(lengths, values)
         if not single.any():
             return column
     mixed = (

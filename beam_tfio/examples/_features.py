@@ -18,6 +18,7 @@ from beam_tfio.columns._arrays import (
     is_text,
     list_array,
     list_parts,
+    lone_values,
     nulls_of,
     numpy_dtype,
 )
@@ -244,9 +245,7 @@ def _restored(field: pa.Field, features: Mapping[str, pa.Array], length: int) ->
             values = _map_values(field.name, values, restore)
             if lengths.max() > 1:
                 raise DataError(f"holds a list of {lengths.max()} values")
-            if len(values) == length:
-                return values
-            return values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+            return lone_values(lengths, values)
         return _map_values(field.name, array, restore).cast(field.type)
     except (DataError, pa.ArrowException) as error:
         raise DataError(

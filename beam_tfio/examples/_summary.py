@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from beam_tfio._blocks import bounded_groups
 from beam_tfio._errors import DataError
 from beam_tfio._threads import map_ahead
-from beam_tfio.columns._arrays import is_list
+from beam_tfio.columns._arrays import is_list, is_utf8
 from beam_tfio.columns._schema import in_lists
 from beam_tfio.examples._decode_kernels import BYTES_LIST, HAS_LISTS
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64, features_of, parse
@@ -84,24 +85,13 @@ def merge_summaries(summaries: Iterable[ExampleSummary]) -> ExampleSummary:
 
 
 def summarise(blocks: Iterable[RecordBlock]) -> ExampleSummary:
-    return merge_summaries(map_ahead(_summary_of, _in_groups(blocks), _THREADS))
+    # Several blocks share a scan, since each feature of a scan has a fixed cost.
+    groups = bounded_groups(filter(len, blocks), lambda block: block.nbytes, _GROUP_BYTES)
+    return merge_summaries(map_ahead(_summary_of, groups, _THREADS))
 
 
-def _in_groups(blocks: Iterable[RecordBlock]) -> Iterator[list[Payloads]]:
-    """Groups blocks for one scan, since each feature of a scan has a fixed cost."""
-    group: list[Payloads] = []
-    nbytes = 0
-    for block in filter(len, blocks):
-        group.append(Payloads.of(block))
-        if (nbytes := nbytes + block.nbytes) >= _GROUP_BYTES:
-            yield group
-            group, nbytes = [], 0
-    if group:
-        yield group
-
-
-def _summary_of(group: list[Payloads]) -> ExampleSummary:
-    return merge_summaries(_summaries(Payloads.joined(group)))
+def _summary_of(group: list[RecordBlock]) -> ExampleSummary:
+    return merge_summaries(_summaries(Payloads.joined(list(map(Payloads.of, group)))))
 
 
 def _summaries(payloads: Payloads) -> Iterator[ExampleSummary]:
@@ -150,7 +140,7 @@ def _of_record(record: bytes) -> ExampleSummary:
             features[name] = FeatureSummary()
             continue
         values = [item for step in value for item in step or ()] if is_sequence else value
-        is_text = kinds != {BYTES} or all(map(_is_utf8, values))
+        is_text = kinds != {BYTES} or all(map(is_utf8, values))
         features[name] = FeatureSummary(set(kinds), is_sequence, 1, len(value), len(value), is_text)
     kind = "SequenceExample" if message.HasField("feature_lists") else "Example"
     return ExampleSummary(1, Counter([kind]), features)
@@ -164,7 +154,3 @@ def _is_text(column: pa.Array) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _is_utf8(value: bytes) -> bool:
-    return value.isascii() or value.decode(errors="ignore").encode() == value

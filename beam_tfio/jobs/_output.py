@@ -101,7 +101,7 @@ class Output:
             else:
                 (in_place if keeps_rows else removed).extend(shards.values())
         if self.partition_by:
-            top = sets[0].directory.child("x").parent.absolute_url
+            top = sets[0].directory.as_directory.absolute_url
             in_folders = [file.entry for file in inputs if "=" in file.folder]
             below = [entry for entry in in_folders if entry.location.absolute_url.startswith(top)]
             in_place += [e for e in below if any(names.has_name(e.name) for names in sets)]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio.storage._location import StorageOptions, Url
 
 Names = str | Iterable[str]
@@ -69,9 +69,8 @@ def check_options(options: Mapping[str, Any]) -> None:
             f"{listed(ModelOptions.__annotations__)}."
         )
     for name in ("batch_size", "max_batch_bytes", "threads", "top_k"):
-        value = options.get(name)
-        if value is not None and (not isinstance(value, int) or value < 1):
-            raise OptionError(f"{name} must be a positive whole number, got {value!r}.")
+        if (value := options.get(name)) is not None:
+            check_whole_number(name, value, 1)
     for name in BY_INPUT:
         if not isinstance(options.get(name) or {}, Mapping):
             raise OptionError(f"{name} must be a dict by the model's names, got {options[name]!r}.")

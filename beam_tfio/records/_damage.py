@@ -10,6 +10,7 @@ from beam_tfio._errors import (
     ManifestError,
     OptionError,
     TruncatedRecordError,
+    check_whole_number,
 )
 from beam_tfio.records._decoder import MAX_RECORD_BYTES, Damage, Fault
 from beam_tfio.storage._codecs import AUTO, PLAIN
@@ -49,9 +50,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.on_corrupt not in ("fail", "skip"):
             raise OptionError(f"on_corrupt must be 'fail' or 'skip', got {self.on_corrupt!r}.")
-        for name in ("max_record_bytes", "max_corrupt"):
-            if not isinstance(value := getattr(self, name), int) or value < 0:
-                raise OptionError(f"{name} must be a whole number from 0 up, got {value!r}.")
+        check_whole_number("max_record_bytes", self.max_record_bytes)
+        check_whole_number("max_corrupt", self.max_corrupt)
 
     @property
     def on_damage(self) -> dict[str, Any]:

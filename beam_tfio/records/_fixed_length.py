@@ -4,7 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from beam_tfio._blocks import BLOCK_BYTES, ListBlock
-from beam_tfio._errors import CorruptRecordError, OptionError, TruncatedRecordError
+from beam_tfio._errors import (
+    CorruptRecordError,
+    TruncatedRecordError,
+    check_whole_number,
+)
 from beam_tfio.storage._codecs import PLAIN
 from beam_tfio.storage._decompress import StreamError, sniffed
 from beam_tfio.storage._listing import Entry
@@ -22,9 +26,7 @@ class RecordLayout:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            least = int(name in ("record_bytes", "hop_bytes"))
-            if not isinstance(value, int) or value < least:
-                raise OptionError(f"{name} must be a whole number from {least} up, got {value!r}.")
+            check_whole_number(name, value, int(name in ("record_bytes", "hop_bytes")))
 
     def count(self, entry: Entry, size: int) -> int:
         """The records in a file of `size` uncompressed bytes. Bytes left over are an error."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from beam_tfio._errors import ManifestError, NewerFormatError
+from beam_tfio._errors import ManifestError, check_format_version
 from beam_tfio.storage._codecs import CODECS, DEFLATE_CODECS, PLAIN
 from beam_tfio.storage._listing import Entry, stat
 from beam_tfio.storage._reading import read_all
@@ -121,12 +121,7 @@ class Manifest:
         try:
             document = orjson.loads(content)
             _require(_field(document, "format", str) == FORMAT, "it is some other JSON file")
-            version = _field(document, "version", int)
-            if version > VERSION:
-                raise NewerFormatError(
-                    f"{url} has format version {version}, and this beam-tfio reads up to "
-                    f"{VERSION}. Upgrade beam-tfio."
-                )
+            check_format_version(url, _field(document, "version", int), VERSION)
             shards = tuple(map(_parse_shard, _field(document, "shards", list)))
             _require(
                 len({shard.name for shard in shards}) == len(shards), "a shard is listed twice"

@@ -1,20 +1,16 @@
 """What a filesystem holds right now. Nothing is cached, and no error passes for "not there"."""
 
-from __future__ import annotations
-
 import os
 import stat as modes
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from beam_tfio._errors import AccessDeniedError
 from beam_tfio._threads import map_concurrently
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._retry import retrying
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client
 
 _MAX_NAME_BYTES = 255
 
@@ -100,7 +96,7 @@ class Listings:
 
     @staticmethod
     def _key(directory: Location) -> str:
-        return directory.child("x").absolute_url
+        return directory.as_directory.absolute_url
 
 
 def walk(
@@ -132,12 +128,12 @@ def walk(
         level = [folder for folder in deeper if folder[0] in chosen]
 
 
-def look_up(location: Location, client: AbstractFileSystem) -> Entry:
+def look_up(location: Location, client: Client) -> Entry:
     """One request, for a caller that holds a client."""
     return _remote_entry(location, _uncached(client).info(location.path))
 
 
-def _uncached(client: AbstractFileSystem) -> AbstractFileSystem:
+def _uncached(client: Client) -> Client:
     client.invalidate_cache()
     client.dircache.clear()
     return client

@@ -7,17 +7,14 @@ import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from beam_tfio._errors import OptionError, StorageError
 from beam_tfio._extras import missing_extra
 from beam_tfio.storage._clients import Clients, Loan, pool_for
 from beam_tfio.storage._secrets import hide_url_secrets, secrets_in
 from beam_tfio.storage.stores._registry import EXTRAS, LOCAL_DISK, store_for
-from beam_tfio.storage.stores._store import Store
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from beam_tfio.storage.stores._store import Client, Store
 
 Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -29,7 +26,7 @@ _LOCAL_PREFIX = re.compile(r"^(file|local)://")
 class _Connection(NamedTuple):
     store: Store
     clients: Clients
-    filesystem_class: type[AbstractFileSystem]
+    filesystem_class: type[Client]
     """The filesystem that holds the path, which in a chained URL is one of several."""
     process: int
     """The process that made it. A forked child must not use its parent's sockets and threads."""
@@ -140,6 +137,11 @@ class Location:
     def parent(self) -> Location:
         return self.with_text(self.text.removesuffix(self.name))
 
+    @property
+    def as_directory(self) -> Location:
+        """The same path with a closing slash, so that the paths below it start with it."""
+        return self.child("")
+
     def child(self, name: str) -> Location:
         separator = "" if not self.name else "/"
         return self.with_text(self.text + separator + name)
@@ -236,7 +238,7 @@ class Location:
         by_protocol[outer] = store.with_defaults(by_protocol[outer] | options)
         url = store.url_to_connect(self.absolute_url)
 
-        def connect() -> AbstractFileSystem:
+        def connect() -> Client:
             # fsspec changes the dicts in place.
             return fsspec.core.url_to_fs(url, **{p: dict(o) for p, o in by_protocol.items()})[0]
 

@@ -87,7 +87,7 @@ def _unlisted_roots(pattern: Location, groups: list[Matches]) -> Iterator[tuple[
     """Each directory that may hold the plan of a file's commit, with the file's path from there."""
     if all(group.listing is None for group in groups):
         yield pattern.parent, pattern.name
-    top = groups[0].directory.child("x").parent if groups else pattern.parent
+    top = groups[0].directory.as_directory if groups else pattern.parent
     if (root := partition_root(top)).text != top.text:
         for entry in (entry for group in groups for entry in group.files):
             yield root, entry.location.text.removeprefix(root.text)
@@ -148,7 +148,7 @@ def has_wildcards(text: str) -> bool:
 
 def partition_root(directory: Location) -> Location:
     """The directory above any `key=value` folders that this one ends in."""
-    directory = directory.child("x").parent
+    directory = directory.as_directory
     while is_partition((above := directory.with_text(directory.text[:-1])).name):
         directory = above.parent
     return directory
@@ -173,7 +173,7 @@ def _match_directory(root: Location, choose: ChooseFolders | None) -> Iterator[M
 
 def folder_below(root: Location, directory: Location) -> str:
     """The path from one directory to another, with a closing slash."""
-    return directory.child("").text.removeprefix(root.child("").text)
+    return directory.as_directory.text.removeprefix(root.as_directory.text)
 
 
 def _below(root: Location, groups: Iterable[Matches]) -> list[Matches]:

@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from beam_tfio._blocks import bounded_groups
 from beam_tfio._threads import map_ahead, map_concurrently
 from beam_tfio.storage._listed_file import open_file
 from beam_tfio.storage._listing import Entry, local_entry
@@ -76,19 +77,5 @@ def small_ones_together(
     share = 1 if workers == 1 else _GROUPS_PER_WORKER * workers
     most = min(_MAX_GROUP_FILES, max(1, len(items) // share))
     for are_small, run in itertools.groupby(items, lambda item: is_small(file_of(item))):
-        yield from bounded_groups(run, file_of, most if are_small else 1, _MAX_GROUP_BYTES)
-
-
-def bounded_groups(
-    items: Iterable[T], file_of: Callable[[T], Entry], most: int, most_bytes: int
-) -> Iterator[list[T]]:
-    group: list[T] = []
-    nbytes = 0
-    for item in items:
-        group.append(item)
-        nbytes += file_of(item).size or 0
-        if len(group) == most or nbytes >= most_bytes:
-            yield group
-            group, nbytes = [], 0
-    if group:
-        yield group
+        count = most if are_small else 1
+        yield from bounded_groups(run, lambda one: file_of(one).size or 0, _MAX_GROUP_BYTES, count)

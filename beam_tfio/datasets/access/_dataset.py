@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio._threads import prefetched
 from beam_tfio.columns._schema_files import SchemaLike, load_schema
 from beam_tfio.columns.conversion._frames import BATCH_FORMATS
@@ -157,8 +157,7 @@ def _names(columns: ColumnNames) -> tuple[str, ...] | None:
 
 
 def _check(batch_size: int, shuffle: int | None, shard: IndexAndCount) -> None:
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise OptionError(f"batch_size must be a positive whole number, got {batch_size!r}.")
+    check_whole_number("batch_size", batch_size, 1)
     if shuffle is not None and (type(shuffle) is not int or shuffle < 0):
         raise OptionError(
             f"shuffle is a seed, such as the epoch's number, or None; got {shuffle!r}."

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from beam_tfio._blocks import BLOCK_BYTES
+from beam_tfio._blocks import BLOCK_BYTES, bounded_groups
 from beam_tfio._errors import DataError
 from beam_tfio._extras import import_extra
 from beam_tfio._threads import map_concurrently
@@ -23,7 +23,6 @@ from beam_tfio.records._spans import Span
 from beam_tfio.storage._data_names import is_partition
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
-from beam_tfio.storage._prefetch import bounded_groups
 from beam_tfio.storage._reading import read_all
 from beam_tfio.storage._writing import write_whole
 
@@ -61,7 +60,8 @@ class LabelledFile(DataFile):
 
     @classmethod
     def read(cls, fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
-        for group in bounded_groups(fragments, lambda one: one.entry, _GROUP_FILES, _GROUP_BYTES):
+        groups = bounded_groups(fragments, lambda f: f.entry.size or 0, _GROUP_BYTES, _GROUP_FILES)
+        for group in groups:
             files = [fragment.file for fragment in group]
             # For a plain read of a local file, threads would only fight over the GIL.
             is_quick = group[0].entry.location.is_local and not request.options.image_sizes

@@ -12,6 +12,7 @@ import numpy as np
 from beam_tfio._blocks import BLOCK_BYTES, Indices, block_bytes_for, bounds_of
 from beam_tfio._errors import DataError
 from beam_tfio._threads import lazy, map_ahead
+from beam_tfio.columns._arrays import is_utf8
 from beam_tfio.columns._known_types import manifest_schemas
 from beam_tfio.datasets._data_file import (
     END,
@@ -203,7 +204,7 @@ def _joined(pieces: Iterable[_Lines]) -> Iterator[_Lines]:
     nbytes = 0
     for piece in pieces:
         body = piece.reader.body(piece.run) if 2 * len(piece.run.data) < BLOCK_BYTES else None
-        can_join = body is not None and _is_utf8(body.data) and piece.reader.can_be_joined(body)
+        can_join = body is not None and is_utf8(body.data) and piece.reader.can_be_joined(body)
         if held and (not can_join or piece.form != held[0][0].form or nbytes >= BLOCK_BYTES):
             yield _together(held)
             held, nbytes = [], 0
@@ -234,10 +235,6 @@ def _together(held: list[tuple[_Lines, TextChunk]]) -> _Lines:
 
     run = TextChunk(b"".join(texts), first.reader.first_line, 0)
     return first._replace(run=run, sources=sources)
-
-
-def _is_utf8(data: bytes) -> bool:
-    return data.isascii() or data.decode(errors="ignore").encode() == data
 
 
 def _refuse_binary(file: InputFile, head: bytes, encoding: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_tfio._errors import BadRowsError, DataError
-from beam_tfio.columns._arrays import is_bytes, is_list, list_parts, tensor_array
+from beam_tfio.columns._arrays import is_bytes, is_list, list_parts, lone_values, tensor_array
 from beam_tfio.columns._bad_rows import MOST_SEARCHED, bad_cells
 from beam_tfio.columns._conform import cast
 from beam_tfio.columns._schema import leaf_type
@@ -53,7 +53,7 @@ def filled(column: "Cells | None", value: object, rows: int) -> Cells:
     if not isinstance(column, list):
         array, is_flat = column, is_lone and leaf_type(column.type)[0] == 1
         if is_flat and (lengths := list_parts(array)[0]).max() <= 1:
-            array = array.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+            array = lone_values(lengths, array.flatten())
         if not array.null_count and not (is_lone and is_list(array.type)):
             return array
         with contextlib.suppress(DataError, pa.ArrowException):

@@ -7,7 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from beam_tfio._errors import NewerFormatError, StorageError, UnfinishedCommitError
+from beam_tfio._errors import (
+    StorageError,
+    UnfinishedCommitError,
+    check_format_version,
+)
 from beam_tfio.storage._listing import Entry, stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._reading import read_all
@@ -128,11 +132,8 @@ def _parse(document: Any, location: Location) -> CommitPlan:
 
     if document["format"] != FORMAT:
         raise ValueError(document["format"])
-    if document["version"] > VERSION:
-        raise NewerFormatError(
-            f"{location} is the plan of an unfinished commit. It has format version "
-            f"{document['version']}, and this beam-tfio reads up to {VERSION}. Upgrade beam-tfio."
-        )
+    described = f"{location}, the plan of an unfinished commit,"
+    check_format_version(described, document["version"], VERSION)
     plan = CommitPlan(
         file(document["prefix"]),
         list(document["sets"]),

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from beam_tfio._errors import NewerFormatError, StorageError
+from beam_tfio._errors import StorageError, check_format_version
 from beam_tfio.storage._listing import Entry, list_directory
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._reading import read_all
@@ -26,11 +26,7 @@ def read_record(entry: Entry) -> dict[str, Any] | None:
     """The document, or None if a kill cut it short or a commit has just swept it up."""
     with contextlib.suppress(orjson.JSONDecodeError, StorageError):
         document: dict[str, Any] = orjson.loads(read_all(entry))
-        if document["version"] > VERSION:
-            raise NewerFormatError(
-                f"{entry.location} has format version {document['version']}, and this beam-tfio reads up to "
-                f"{VERSION}. Upgrade beam-tfio."
-            )
+        check_format_version(entry.location, document["version"], VERSION)
         return document
     return None
 

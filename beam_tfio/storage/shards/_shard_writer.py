@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from beam_tfio._blocks import Block
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import check_whole_number
 from beam_tfio._threads import map_concurrently
 from beam_tfio.storage._codecs import Compression
 from beam_tfio.storage._prefetch import SMALL_FILE_BYTES
@@ -68,10 +68,8 @@ class ShardLimits:
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
-            if limit is not None and (not isinstance(limit, int) or limit < 1):
-                raise OptionError(
-                    f"{name}_per_shard must be a positive whole number, got {limit!r}."
-                )
+            if limit is not None:
+                check_whole_number(f"{name}_per_shard", limit, 1)
 
     def __bool__(self) -> bool:
         return self != ShardLimits()

@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from beam_tfio._blocks import Block
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio.columns._bad_rows import sources_of
 from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.transforms._gathering import DoFnOutput, GatheringForSink, Stamp, stamped
@@ -21,8 +21,7 @@ class Limit(beam.PTransform[PCollection, PCollection]):
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        if not isinstance(count, int) or count < 0:
-            raise OptionError(f"A limit is a whole number from 0 up, got {count!r}.")
+        check_whole_number("A limit", count)
         self._count = count
 
     def expand(self, elements: PCollection) -> PCollection:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from apache_beam.pvalue import PCollection
 
 from beam_tfio._blocks import Block
-from beam_tfio._errors import BeamTfioError, OptionError
+from beam_tfio._errors import BeamTfioError, OptionError, check_whole_number
 from beam_tfio.columns._bad_rows import failure_of, set_apart
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import as_batch, in_batches
@@ -65,8 +65,8 @@ class MapBatches(Tolerant):
             raise OptionError(
                 f"batch_format is one of {', '.join(BATCH_FORMATS)}; got {batch_format!r}."
             )
-        if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
-            raise OptionError(f"batch_size must be a positive whole number, got {batch_size!r}.")
+        if batch_size is not None:
+            check_whole_number("batch_size", batch_size, 1)
         if batch_format == "pandas":
             import_pandas()
         self._function = _Function(

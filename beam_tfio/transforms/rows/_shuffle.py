@@ -10,7 +10,7 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfio._blocks import BLOCK_ROWS, Block, Indices, KeyedBlock, Rank
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio.columns._arrays import binary_parts, filled, joined
 from beam_tfio.columns._elements import KEY, keys_apart
 from beam_tfio.columns._hashing import Hashes, content_hashes, mixed, row_texts
@@ -39,8 +39,7 @@ class Shuffle(beam.PTransform[PCollection, PCollection]):
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__()
-        if not isinstance(seed, int) or seed < 0:
-            raise OptionError(f"A seed is a whole number from 0 up, got {seed!r}.")
+        check_whole_number("A seed", seed)
         self._seed = seed
 
     def expand(self, elements: PCollection) -> PCollection:

@@ -6,7 +6,7 @@ from apache_beam.options.value_provider import ValueProvider
 from apache_beam.transforms.display import DisplayDataItem
 
 from beam_tfio._blocks import Block
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio.datasets._partition_writer import PartitionWriter
 from beam_tfio.storage._location import Location, StorageOptions
 from beam_tfio.storage.shards._commit import check_if_exists
@@ -42,8 +42,7 @@ class Destination:
     ) -> None:
         check_template(template or "")
         check_if_exists(if_exists)
-        if not isinstance(num_shards, int) or num_shards < 0:
-            raise OptionError(f"num_shards must be a whole number from 0 up, got {num_shards!r}.")
+        check_whole_number("num_shards", num_shards)
         self.num_shards = 1 if template == "" else num_shards
         if self.num_shards and limits:
             raise OptionError(
