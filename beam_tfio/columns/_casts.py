@@ -12,11 +12,8 @@ def cast_numbers(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Casts numbers, or raises DataError with a phrase that fits after "field 'x'"."""
     if values.dtype == dtype:
         return values
-    if (
-        values.dtype.kind == dtype.kind
-        and values.dtype.kind in "iuf"
-        and dtype.itemsize > values.itemsize
-    ):
+    is_wider = values.dtype.kind == dtype.kind and dtype.itemsize > values.itemsize
+    if is_wider and dtype.kind in "iuf":
         return values.astype(dtype)
     if values.dtype.kind not in "biufc":
         raise DataError(f"holds {_example_of(values)} where {dtype} is needed")

@@ -66,9 +66,8 @@ def _may_match(node: Any, bounds: Bounds) -> NDArray[np.bool_]:
     elif any(inner.get("class") == "COLLATE" for inner in _nodes(node)):
         pass  # The bounds are in the order of bytes, and say nothing of any other.
     elif kind == "COMPARE_IN":
-        parts.append(
-            np.any([_compared(children[0], "=", one, bounds) for one in children[1:]], axis=0)
-        )
+        column, *values = children
+        parts.append(np.any([_compared(column, "=", value, bounds) for value in values], axis=0))
     elif kind == "COMPARE_BETWEEN":
         parts.append(_compared(node["input"], ">=", node["lower"], bounds))
         parts.append(_compared(node["input"], "<=", node["upper"], bounds))
@@ -84,10 +83,9 @@ def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray
     ends = bounds.lows if "<" in operator else bounds.highs
     if column["type"] == "COLUMN_REF" and ends.columns and _columns_in(value) == set():
         with contextlib.suppress(DataError, OptionError):
-            text = (
-                f"{Expression.of_tree(column).text} {operator} ({Expression.of_tree(value).text})"
-            )
-            return np.asarray(Expression(text).evaluate(ends).cast(pa.bool_()).fill_null(True))
+            left, right = Expression.of_tree(column).text, Expression.of_tree(value).text
+            met = Expression(f"{left} {operator} ({right})").evaluate(ends)
+            return np.asarray(met.cast(pa.bool_()).fill_null(True))
     return np.ones(len(ends), np.bool_)
 
 

@@ -36,9 +36,7 @@ class Selection:
         for name, count in Counter(field.name for field in fields).items():
             if count > 1:
                 raise DataError(f"Two columns would be called {name!r}. Rename or exclude one.")
-        renamed = {
-            field.name: column for field, column in zip(fields, chosen.values(), strict=True)
-        }
+        renamed = dict(zip((field.name for field in fields), chosen.values(), strict=True))
         return RowBatch.of(renamed, len(rows), rows.sources, pa.schema(fields))
 
 
@@ -70,9 +68,9 @@ def _find(columns: Mapping[str, pa.Array], path: str) -> pa.Array | None:
 def _without(columns: Mapping[str, pa.Array], path: str) -> dict[str, pa.Array]:
     name = holder_of(path, columns)
     rest = {other: column for other, column in columns.items() if other != path}
-    if name not in (None, path) and pa.types.is_struct(
-        (struct := _typed(columns[name], name)).type
-    ):
+    if name is None or name == path:
+        return rest
+    if pa.types.is_struct((struct := _typed(columns[name], name)).type):
         fields = _without(struct_parts(struct), path[len(name) + 1 :])
         rest[name] = struct_array(fields, len(struct), nulls_of(struct))
     return rest

@@ -100,18 +100,14 @@ def _are_trees(
 ) -> bool:
     if _are_pictures(files):
         return True
-    if len(directories.with_plain_folders) < len(patterns) or not all(
-        f.entry.name.endswith(_TEXTS) for f in files
-    ):
+    are_texts = all(file.entry.name.endswith(_TEXTS) for file in files)
+    if len(directories.with_plain_folders) < len(patterns) or not are_texts:
         return False
     for root in patterns:
         inside = [file for file in _tree(root) if file.folder]
         if files and not _are_pictures(inside):
             return False
-        if any(
-            format_by_name(file.entry.name) or _holds_records(file)
-            for file in inside[:_FIRST_FILES]
-        ):
+        if any(format_by_name(f.entry.name) or _holds_records(f) for f in inside[:_FIRST_FILES]):
             raise NoMatchError(
                 f"{root} holds only folders, with shards or tables in them. To read those, use "
                 f"'{root.child('**')}'; to take each file as one row, --input-format folders."
@@ -146,9 +142,8 @@ def _is_table(file: InputFile) -> bool:
         text, head = open_text(file.entry, None)
     except DataError:
         return False
-    return bool(head) and (
-        bool(table_by_magic(head)) or b"\0" not in head[:64] or text.encoding != "utf-8"
-    )
+    is_text = b"\0" not in head[:64] or text.encoding != "utf-8"
+    return bool(head and (is_text or table_by_magic(head)))
 
 
 def _table_format(files: list[InputFile], first: InputFile, asked: str | None) -> str:
@@ -159,9 +154,8 @@ def _table_format(files: list[InputFile], first: InputFile, asked: str | None) -
 
     name = binary(asked or format_by_name(first.entry.name)) or table_by_magic(_head(first))
     for file in files if name and not asked else ():
-        if (other := format_by_name(file.entry.name)) not in (None, name) and table_by_magic(
-            _head(file)
-        ) != name:
+        other = format_by_name(file.entry.name)
+        if other not in (None, name) and table_by_magic(_head(file)) != name:
             raise DataError(
                 f"The input mixes {str(name).title()} and "
                 f"{(binary(other) or '').title() or 'text'} files, such as "

@@ -44,11 +44,8 @@ class FileSet:
         self.format, found = find_files(patterns, options.format, finder, directories, on_empty)
         self.reader = reader_of(self.format)
         self._check_options()
-        self.assumed, self.partition_schema, self.inputs = (
-            directories.assumed,
-            pa.schema([]),
-            found,
-        )
+        self.inputs, self.assumed = found, directories.assumed
+        self.partition_schema = pa.schema([])
         if options.partitioning:
             chosen = set(directories.partitions.chosen(file.folder for file in found))
             self.inputs = [file for file in found if file.folder in chosen]
@@ -123,9 +120,8 @@ class FileSet:
     ) -> Iterator[Block]:
         """Rows; or with no schema, records. Where bad rows may be set aside, they are passed over."""
         request = Request(schema, self.options, is_quiet)
-        items = read_fragments(
-            fetched(self.fragments() if fragments is None else fragments), request
-        )
+        chosen = self.fragments() if fragments is None else fragments
+        items = read_fragments(fetched(chosen), request)
         return (item for item in items if isinstance(item, Block))
 
     def warn_of_unused_options(self) -> None:

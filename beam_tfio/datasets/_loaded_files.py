@@ -38,12 +38,9 @@ def with_file_contents(rows: RowBatch, column: str, base: Location) -> Iterator[
             return None
         is_relative = "://" not in path and not os.path.isabs(path)
         location = base.child(path) if is_relative else base.elsewhere(path)
-        entry = stat(location)
-        return (
-            f"there is no file {location}"
-            if entry is None or entry.is_directory
-            else content_of(entry)
-        )
+        if (entry := stat(location)) is None or entry.is_directory:
+            return f"there is no file {location}"
+        return content_of(entry)
 
     for batch in in_batches(rows, _GROUP_FILES):
         assert batch.sources is not None

@@ -120,9 +120,8 @@ def _match(pattern: Location, choose: ChooseFolders | None) -> list[Matches]:
 def fixed_part(pattern: Location) -> Location:
     """A glob's last directory before any wildcard."""
     segments = pattern.text.rstrip("/").split("/")
-    return pattern.with_text(
-        "".join(f"{segment}/" for segment in segments[: _fixed_segments(segments)])
-    )
+    fixed = segments[: _fixed_segments(segments)]
+    return pattern.with_text("".join(f"{segment}/" for segment in fixed))
 
 
 def _fixed_segments(segments: list[str]) -> int:
@@ -215,15 +214,11 @@ def _descend(directory: Location, segments: list[str], literal: bool = True) -> 
     exact = [entry for entry in listing if entry.name == segment]
     if rest:
         selects = _glob_selector(segment)
-        below = exact or [
-            e
-            for e in listing
-            if e.is_directory and selects(e.name) and (segment[0] == "." or is_data_folder(e.name))
-        ]
+        folders = [e for e in listing if e.is_directory and selects(e.name)]
+        below = exact or [e for e in folders if segment[0] == "." or is_data_folder(e.name)]
         # Partitions hold shards of any name, so each plan beside them has to be read.
-        _refuse_unfinished(
-            listing, [] if any(is_partition(e.name) for e in below) else below, selects
-        )
+        has_partitions = any(is_partition(e.name) for e in below)
+        _refuse_unfinished(listing, [] if has_partitions else below, selects)
         yield Matches(directory, [], lambda name: False, listing)
         for found in map_concurrently(
             lambda entry: list(_descend(entry.location, rest, literal and bool(exact))), below

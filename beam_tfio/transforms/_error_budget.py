@@ -184,9 +184,5 @@ def _tally(item: Any) -> Any:
 
 
 def total(tallies: Any) -> Any:
-    both = Tally()
-    for tally in tallies:
-        both = Tally(
-            both.rows + tally.rows, both.failures + tally.failures, both.example or tally.example
-        )
-    return both
+    rows, failures, examples = zip(Tally(), *tallies, strict=True)
+    return Tally(sum(rows), sum(failures), next(filter(None, examples), None))

@@ -136,11 +136,8 @@ class _Unwindowed:
         pane: PaneInfo = PANE,
     ) -> Any:
         self._upstream, time = upstream, self._time
-        if (
-            not time
-            or timestamp.micros != time[0].micros
-            or (pane is not time[2] and pane != time[2])
-        ):
+        is_same = time and timestamp.micros == time[0].micros
+        if not is_same or (pane is not time[2] and pane != time[2]):
             return self._start_time((timestamp, GlobalWindow(), pane), element)
         blocks = self._gatherer.add(element)
         return self._process_blocks(blocks) if blocks else ()

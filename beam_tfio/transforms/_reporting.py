@@ -74,11 +74,8 @@ def settled(value: Any) -> Any:
 
 def shown(value: Location | ValueProvider) -> str:
     """The text for display data. A runtime parameter's default is left out: it may be a secret."""
-    return (
-        str(value)
-        if isinstance(value, Location)
-        else f"<{getattr(value, 'option_name', 'runtime value')}>"
-    )
+    name = getattr(value, "option_name", "runtime value")
+    return str(value) if isinstance(value, Location) else f"<{name}>"
 
 
 @functools.cache

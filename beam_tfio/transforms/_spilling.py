@@ -104,9 +104,8 @@ class _Spill(beam.DoFn):
         held, self._held, self._nbytes = self._held, defaultdict(list), 0
         try:
             for key, values in held.items():
-                with open(
-                    self._files.setdefault(key, self._directory / uuid.uuid4().hex), "ab"
-                ) as file:
+                path = self._files.setdefault(key, self._directory / uuid.uuid4().hex)
+                with open(path, "ab") as file:
                     for value in values:
                         pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
@@ -120,10 +119,8 @@ def _own_directory() -> Path:
     """This process's spill directory. Those that killed processes have left are removed."""
     if not _OWN or not _OWN[-1][0].exists():
         for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
-            with (
-                contextlib.suppress(Timeout, OSError),
-                FileLock(other.with_name("lock"), timeout=0),
-            ):
+            lock = FileLock(other.with_name("lock"), timeout=0)
+            with contextlib.suppress(Timeout, OSError), lock:
                 shutil.rmtree(other.parent)
         directory = Path(tempfile.mkdtemp(prefix=_PREFIX))
         _OWN.append((directory, FileLock(directory / "lock", thread_local=False)))

@@ -87,11 +87,9 @@ def upstream_of(elements: PCollection) -> Upstream:
         if not before:
             return Upstream()
         upstream = before[0] if len(before) == 1 else _flattened(before, collection.pipeline)
-        return (
-            dataclasses.replace(upstream, is_typed=False)
-            if keeps_elements
-            else upstream.past_users_step()
-        )
+        if keeps_elements:
+            return dataclasses.replace(upstream, is_typed=False)
+        return upstream.past_users_step()
 
     return look(elements)
 
@@ -109,9 +107,8 @@ def types_seen_in(blocks: PCollection) -> TypesLater | None:
 def in_global_window(elements: PCollection) -> PCollection:
     if elements.windowing.is_default():
         return elements
-    return elements | unique_label(elements.pipeline, "IntoGlobalWindow") >> beam.WindowInto(
-        GlobalWindows()
-    )
+    label = unique_label(elements.pipeline, "IntoGlobalWindow")
+    return elements | label >> beam.WindowInto(GlobalWindows())
 
 
 def types_of(block: Block) -> KnownTypes:
@@ -157,12 +154,12 @@ def _flattened(inputs: Sequence[Upstream], pipeline: beam.Pipeline) -> Upstream:
 
         return functools.cache(flatten)
 
+    found = together([one.found for one in inputs])
+    seen = together([one.seen or one.found for one in inputs])
     return Upstream(
         merged(one.types for one in inputs),
-        together([one.found for one in inputs]) if any(one.found for one in inputs) else None,
-        together([one.seen or one.found for one in inputs])
-        if any(one.seen for one in inputs)
-        else None,
+        found if any(one.found for one in inputs) else None,
+        seen if any(one.seen for one in inputs) else None,
         shares=common_shares([one.shares for one in inputs]),
     )
 

@@ -71,11 +71,10 @@ class _PredictBlocks(Gathering):
             self._predictor.discard()
 
     def display_data(self) -> dict[str, object]:
+        signatures = listed(plan.signature.name for plan in self._scoring.plans)
         return {
             "model": DisplayDataItem(self._scoring.urls, label="Model"),
-            "signature": DisplayDataItem(
-                listed(plan.signature.name for plan in self._scoring.plans), label="Signature"
-            ),
+            "signature": DisplayDataItem(signatures, label="Signature"),
         }
 
     def _process_block(self, block: Block, stamp: Stamp, types: KnownTypes) -> Iterator[DoFnOutput]:
@@ -88,14 +87,10 @@ class _PredictBlocks(Gathering):
                     give_up_after=self._give_up_after,
                     on_load=count_load,
                 )
+        keeps_all = self._scoring.keep.is_everything
+        typed = functools.partial(with_known_types, types=types, keeps_all=keeps_all)
         for run in keys_apart(block):
-            instances = on_values(
-                run,
-                lambda values: with_known_types(
-                    values, types, keeps_all=self._scoring.keep.is_everything
-                ),
-            )
-            yield from self._emit(self._predictor.add(instances, stamp))
+            yield from self._emit(self._predictor.add(on_values(run, typed), stamp))
 
     def _finish(self) -> Iterable[DoFnOutput]:
         return self._emit(self._predictor.flush()) if self._predictor else ()

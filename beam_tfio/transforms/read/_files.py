@@ -58,11 +58,8 @@ class ReadFromFolders(Tolerant):
         schema = None
         with contextlib.suppress(StorageError, OptionError):  # Perhaps only the workers can see it.
             schema = self._inputs.open(self._options).schema()
-        return (
-            SourceSpec.of_rows(self._options)
-            .with_schema(schema)
-            .from_inputs(begin, self._inputs, self._limits)
-        )
+        source = SourceSpec.of_rows(self._options).with_schema(schema)
+        return source.from_inputs(begin, self._inputs, self._limits)
 
     def display_data(self) -> dict[str, object]:
         return self._inputs.display_data("root")
@@ -98,16 +95,10 @@ class ReadFromFixedLengthRecords(beam.PTransform[PBegin, PCollection]):
         # As in TensorFlow, a hop of 0 means the record's length.
         layout = RecordLayout(record_bytes, header_bytes, footer_bytes, hop_bytes or record_bytes)
         records = ReadOptions(Compression.parse(compression_type).codec)
-        options = InputOptions(
-            FIXED_LENGTH,
-            records=records,
-            layout=layout,
-            unseen_by=optional_location(unseen_by, storage_options),
-        )
-        self._reading, self._inputs = (
-            SourceSpec(options, gives_rows=False),
-            Inputs(file_pattern, storage_options),
-        )
+        earlier = optional_location(unseen_by, storage_options)
+        options = InputOptions(FIXED_LENGTH, records=records, layout=layout, unseen_by=earlier)
+        self._reading = SourceSpec(options, gives_rows=False)
+        self._inputs = Inputs(file_pattern, storage_options)
         self._inputs.check_that_files_exist()
 
     def expand(self, begin: PBegin) -> PCollection:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from apache_beam.transforms.display import DisplayDataItem
 
 from beam_tfio._threads import map_concurrently
 from beam_tfio.datasets._file_set import FileSet
@@ -39,11 +38,7 @@ class Match(StatelessDoFn):
         self._may_be_empty = may_be_empty
 
     def display_data(self) -> dict[str, object]:
-        return (
-            {"file_pattern": DisplayDataItem(str(self.inputs), label="File Pattern")}
-            if self.inputs
-            else {}
-        )
+        return self.inputs.display_data() if self.inputs else {}
 
     def start_bundle(self) -> None:
         self._finder = Finder(self._options.records, count_loss)
@@ -58,29 +53,19 @@ class Match(StatelessDoFn):
         report_files(files)
         schema = schema_of(files) if schema_of else None
         types = files.types if schema_of and schema is None else None
-        part_bytes = max(
-            files.part_bytes(workers), 0 if self.inputs or schema_of else _MIN_ELEMENT_PART_BYTES
-        )
+        least_bytes = 0 if self.inputs or schema_of else _MIN_ELEMENT_PART_BYTES
+        part_bytes = max(files.part_bytes(workers), least_bytes) if workers > 1 else None
         for index, group in enumerate(files.groups(workers)):
-            yield Task(
-                (index,), Fragments(group), part_bytes if workers > 1 else None, schema, types
-            )
+            yield Task((index,), Fragments(group), part_bytes, schema, types)
 
     def _files(self, elements: Iterable[object]) -> FileSet:
         if self.inputs:
-            return FileSet(
-                self.inputs.locations(),
-                self._options,
-                self._finder,
-                report_empty if self._may_be_empty else None,
-            )
+            if_empty = report_empty if self._may_be_empty else None
+            return FileSet(self.inputs.locations(), self._options, self._finder, if_empty)
         patterns = [location_of_element(one, self._storage_options) for one in elements]
         # Beam has seen the file behind a FileMetadata, so its absence now is a loss.
-        seen = {
-            p.url
-            for p, one in zip(patterns, elements, strict=True)
-            if not isinstance(one, (str, os.PathLike))
-        }
+        pairs = zip(patterns, elements, strict=True)
+        seen = {pattern.url for pattern, one in pairs if not isinstance(one, (str, os.PathLike))}
 
         def on_empty(pattern: Location) -> None:
             if pattern.url in seen:
@@ -94,7 +79,6 @@ def report_files(files: FileSet) -> None:
     if not files.reader.holds_records:
         map_concurrently(check_table_shard, [file for file in files.inputs if file.shard])
     count("files_read", len(files.inputs))
-    for location in (
-        files.patterns if files.format == FOLDERS else (f.entry.location for f in files.inputs)
-    ):
+    each_file = (file.entry.location for file in files.inputs)
+    for location in files.patterns if files.format == FOLDERS else each_file:
         report_source(location)

@@ -71,9 +71,8 @@ class SourceSpec(HoldsSchemas):
     ) -> "SourceSpec":
         is_given = options.columns and set(options.columns) <= set(options.given.names)
         schema = select(options.given, options.columns) if is_given else None
-        return cls(options, True, "source" if with_source else None, redistribute).with_schema(
-            schema
-        )
+        key = "source" if with_source else None
+        return cls(options, True, key, redistribute).with_schema(schema)
 
     def with_schema(self, schema: pa.Schema | None) -> "SourceSpec":
         self._types(schema)  # Checks the column of paths.
@@ -90,10 +89,8 @@ class SourceSpec(HoldsSchemas):
         source, pipeline = self._within(limits), begin.pipeline
         find = functools.partial(inputs.files_now, source.options)
         if isinstance(pipeline, Sketch):
-            return source.sketched(
-                pipeline,
-                FileSet(inputs.locations(), source.options, Finder(source.options.records)),
-            )
+            files = FileSet(inputs.locations(), source.options, Finder(source.options.records))
+            return source.sketched(pipeline, files)
         match = Match(source.options, inputs, None, may_be_empty=may_be_empty)
         return source.apply(pipeline | beam.Impulse(), match, find, is_one_table=True)
 
@@ -102,25 +99,21 @@ class SourceSpec(HoldsSchemas):
     ) -> StepOutput:
         source = self._within(limits)
         is_one_table = self.gives_rows and patterns.is_bounded and patterns.windowing.is_default()
-        lists = patterns | (
-            "Together" >> ToList() if is_one_table else "Alone" >> beam.Map(lambda one: [one])
-        )
+        gather = "Together" >> ToList() if is_one_table else "Alone" >> beam.Map(lambda one: [one])
         match = Match(source.options, None, storage_options)
-        return source.apply(lists, match, list, is_one_table=is_one_table)
+        return source.apply(patterns | gather, match, list, is_one_table=is_one_table)
 
     def items(
         self, fragments: Iterable[Fragment], schema: pa.Schema | None, claim: Claim | None
     ) -> Iterator[Item]:
-        items = read_fragments(
-            fragments, Request(schema, self.options, False, claim, count_loss, _count_records)
-        )
+        request = Request(schema, self.options, False, claim, count_loss, _count_records)
+        items = read_fragments(fragments, request)
         # Records have threads of their own, and their losses must be counted in this one.
         return timed("reading_us", items if self.options.format == RECORDS else prefetched(items))
 
     def outputs(self, items: Iterable[Item], outcomes: Outcomes) -> Iterator[Block | TaggedOutput]:
-        counter = {RECORDS: None, FIXED_LENGTH: "records_read"}.get(
-            self.options.format or "", "rows_read"
-        )
+        counters = {RECORDS: None, FIXED_LENGTH: "records_read"}
+        counter = counters.get(self.options.format or "", "rows_read")
         for item in items:
             if isinstance(item, Block):
                 if counter:
@@ -158,9 +151,8 @@ class SourceSpec(HoldsSchemas):
                 | "Gather" >> ToList()
                 | "ChooseTypes" >> beam.Map(_choose_types).with_output_types(Any)
             )
-            tasks |= "Settle" >> beam.Map(
-                _settled, beam.pvalue.AsSingleton(schemas)
-            ).with_output_types(Any)
+            settle = beam.Map(_settled, beam.pvalue.AsSingleton(schemas))
+            tasks |= "Settle" >> settle.with_output_types(Any)
             found = _later(schemas, self._types)
         matching.tasks = tasks
         read = (ReadSpans if can_split_dofns(tasks.pipeline) else ReadWhole)(self._read)
@@ -171,35 +163,29 @@ class SourceSpec(HoldsSchemas):
                 return dataclasses.replace(self.upstream(files), found=found)
             # Only a guess: the shape of the rows cannot wait for the pipeline to find the files.
             seen = types_seen_in(blocks)
-            return Upstream(
-                KnownTypes(are_stored=True), seen and _later(tasks, _guess), seen, is_typed=True
-            )
+            guess = seen and _later(tasks, _guess)
+            return Upstream(KnownTypes(are_stored=True), guess, seen, is_typed=True)
 
         return self.finished(tasks, read, declare)
 
     def sketched(self, sketch: Sketch, files: FileSet) -> StepOutput:
-        source = (
-            self.with_schema(files.schema() if self.schema is None else self.schema)
-            if self.gives_rows
-            else self
-        )
+        source = self
+        if self.gives_rows and self.schema is None:
+            source = self.with_schema(files.schema())
         sketch.note_source(source, files)
-        return source.finished(
-            sketch | beam.Impulse(), _Emit(source), lambda _: source.upstream(files.inputs)
-        )
+        start = sketch | beam.Impulse()
+        return source.finished(start, _Emit(source), lambda _: source.upstream(files.inputs))
 
     def finished(
         self, tasks: PCollection, read: beam.DoFn, declare: Callable[[PCollection], Upstream]
     ) -> StepOutput:
         value: Any = Any if self.gives_rows or self.coder else bytes
-        element_type = {None: value, "file": tuple[str, value], "source": tuple[Any, value]}[
-            self.key
-        ]
+        by_key = {None: value, "file": tuple[str, value], "source": tuple[Any, value]}
 
         def finish(blocks: PCollection) -> PCollection:
             return unpack(
                 blocks | Redistribute() if self.redistribute else blocks,
-                element_type,
+                by_key[self.key],
                 lambda: declare(blocks).past_users_step() if self.coder else declare(blocks),
             )
 
@@ -217,9 +203,8 @@ class SourceSpec(HoldsSchemas):
         return files.stated_schema() if is_one_table else files.schema()
 
     def _types(self, schema: pa.Schema | None) -> KnownTypes:
-        return KnownTypes.exact(
-            None if schema is None else with_content_column(schema, self.options.load_files)
-        )
+        paths = self.options.load_files
+        return KnownTypes.exact(None if schema is None else with_content_column(schema, paths))
 
     def _read(
         self, fragments: Iterable[Fragment], schema: pa.Schema | None, claim: Claim | None
@@ -233,9 +218,8 @@ class SourceSpec(HoldsSchemas):
             return values
         sources = sources_of(block)
         assert sources is not None
-        return KeyedBlock(
-            sources if self.key == "source" else ListBlock(sources.files.tolist()), values
-        )
+        keys = sources if self.key == "source" else ListBlock(sources.files.tolist())
+        return KeyedBlock(keys, values)
 
 
 class _Emit(beam.DoFn):
@@ -267,9 +251,8 @@ def _later(elements: PCollection, types_of: Callable[[Any], Any]) -> TypesLater:
 
 
 def _guess(task: Task) -> KnownTypes:
-    return KnownTypes.of_records([one.file.input for one in task.fragments]).at_most(
-        Certainty.GUESS
-    )
+    files = [one.file.input for one in task.fragments]
+    return KnownTypes.of_records(files).at_most(Certainty.GUESS)
 
 
 def _survey(task: Task, options: InputOptions) -> Any:

@@ -23,14 +23,9 @@ class Redistribute(beam.PTransform[PCollection, PCollection]):
         pieces = blocks | "Cut" >> beam.ParDo(_Cut()).with_output_types(Block)
         if not blocks.is_bounded or not shares_our_disk(blocks.pipeline):
             return pieces | ShuffleByKey(Block)
-        parcels = (
-            spilled(pieces | beam.Map(_with_random_key), "Hold", int)
-            | beam.Values()
-            | ShuffleByKey()
-        )
-        return parcels | "Load" >> beam.FlatMap(lambda one: values_in([one])).with_output_types(
-            Block
-        )
+        parcels = spilled(pieces | beam.Map(_with_random_key), "Hold", int) | beam.Values()
+        load = beam.FlatMap(lambda one: values_in([one])).with_output_types(Block)
+        return parcels | ShuffleByKey() | "Load" >> load
 
 
 class ShuffleByKey(beam.PTransform[PCollection, PCollection]):

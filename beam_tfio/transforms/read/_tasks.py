@@ -81,9 +81,8 @@ class Task(HoldsSchemas):
 
     def run(self, read: Read, span: Span, claim: Claim) -> Iterator[Block | TaggedOutput]:
         def claimed() -> Iterator[Fragment]:
-            for index, fragment in enumerate(
-                fetched(self.fragments[span.start : span.stop]), span.start
-            ):
+            fragments = fetched(self.fragments[span.start : span.stop])
+            for index, fragment in enumerate(fragments, span.start):
                 if claim(Boundary(0, index)) <= index:
                     return
                 yield fragment

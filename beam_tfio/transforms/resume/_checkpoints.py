@@ -40,12 +40,8 @@ class Checkpoints:
     def save(self, task: str, checkpoint: Checkpoint) -> None:
         outputs = [list(map(_to_json, values)) for values in checkpoint.outputs]
         name = f"{self._names.run}-{task}-{uuid.uuid4().hex}.json"
-        document = {
-            "start": list(checkpoint.start),
-            "stop": list(checkpoint.stop),
-            "outputs": outputs,
-        }
-        write_record(self._directories[0].child(name), document)
+        ends = {"start": list(checkpoint.start), "stop": list(checkpoint.stop)}
+        write_record(self._directories[0].child(name), ends | {"outputs": outputs})
 
     def longest_chain(self, task: str) -> list[Checkpoint]:
         """The checkpoints that reach furthest into a task.
@@ -53,15 +49,9 @@ class Checkpoints:
         Attempts at a task may overlap, so only checkpoints that follow each other exactly count.
         """
         listings, start = Listings(), f"{self._names.run}-{task}-"
-        entries = [
-            entry
-            for name, entry in listings[self._directories[0]].items()
-            if name.startswith(start)
-        ]
+        entries = [e for e in listings[self._directories[0]].values() if e.name.startswith(start)]
         chains: dict[Position, list[Checkpoint]] = {Position(): []}
-        found = [
-            _parsed(document) for document in map_concurrently(read_record, entries) if document
-        ]
+        found = map(_parsed, filter(None, map_concurrently(read_record, entries)))
         for checkpoint in sorted(found, key=lambda one: one.start):
             is_whole = all(
                 any(shard.name in listings[directory] for directory in self._directories)
@@ -94,11 +84,8 @@ def _from_json(document: Any) -> Shard | KnownTypes | Tally:
     ((kind, value),) = document.items()
     if kind == "tally":
         rows, failures, example = value
-        return Tally(
-            rows,
-            failures,
-            example and Failure(None, example[1] and Source(*example[1]), example[2]),
-        )
+        failure = example and Failure(None, example[1] and Source(*example[1]), example[2])
+        return Tally(rows, failures, failure)
     if kind == "types":
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(value["schema"])))
         return KnownTypes(**value | {"schema": schema, "certainty": Certainty(value["certainty"])})

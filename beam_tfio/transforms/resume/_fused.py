@@ -40,16 +40,11 @@ class FusedStep:
         batch_method = getattr(type(self.fn), "process_batch", beam.DoFn.process_batch)
         self.takes_blocks = batch_method.__annotations__.get("block") is Block
         for name, parameter in _parameters_of(self.fn).items():
-            if (
-                wanted := getattr(parameter.default, "param_id", None)
-            ) and wanted not in _PARAMETERS:
+            wanted = getattr(parameter.default, "param_id", "")
+            if wanted and wanted not in _PARAMETERS:
                 raise self._refusal(f"it asks for {wanted}")
             self.kwargs |= {name: _PARAMETERS[wanted]} if wanted else {}
-        if (
-            self.fn
-            and type(self.fn).process is beam.DoFn.process
-            and "process" not in vars(self.fn)
-        ):
+        if self.fn and getattr(self.fn.process, "__func__", None) is beam.DoFn.process:
             raise self._refusal("it takes only batches; use MapBatches")
 
     def _refusal(self, reason: str) -> OptionError:
@@ -102,11 +97,8 @@ class FusedSteps:
 
     def _pass_on(self, step: FusedStep, outputs: Iterable[Any] | None) -> None:
         for output in outputs or ():
-            tag, value = (
-                (output.tag, output.value)
-                if isinstance(output, beam.pvalue.TaggedOutput)
-                else (None, output)
-            )
+            is_tagged = isinstance(output, beam.pvalue.TaggedOutput)
+            tag, value = (output.tag, output.value) if is_tagged else (None, output)
             value = value.value if isinstance(value, WindowedValue) else value
             self._emit((step.label, tag), value, is_batch=gives_blocks_as_batches(step.fn))
 

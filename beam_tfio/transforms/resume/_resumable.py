@@ -56,16 +56,12 @@ class Resumable(beam.PTransform[PBegin, PCollection]):
 
     def expand(self, begin: PBegin) -> PCollection:
         pipeline, sketch = begin.pipeline, Sketch(begin.pipeline)
-        _ = (
-            sketch | self._steps
-            if isinstance(self._steps, beam.PTransform)
-            else self._steps(sketch)
-        )
+        is_transform = isinstance(self._steps, beam.PTransform)
+        _ = sketch | self._steps if is_transform else self._steps(sketch)
         if not sketch.source or not sketch.commit:
             raise OptionError(
-                "Resumable takes steps that start with one of our ReadFrom transforms or "
-                "ReadExamples, and end "
-                "with WriteToTFRecord, WriteToExamples, WriteToTable or WriteTogether."
+                "Resumable takes steps that start with one of our ReadFrom transforms or ReadExamples, "
+                "and end with WriteToTFRecord, WriteToExamples, WriteToTable or WriteTogether."
             )
         (source, files), (staged, removed) = sketch.source, sketch.commit
         sides = [side for one in staged for side in one.side_inputs]
@@ -83,19 +79,16 @@ class Resumable(beam.PTransform[PBegin, PCollection]):
             return pipeline | "Done" >> beam.Create([]).with_output_types(str)
         refuse_earlier(destinations, pipeline)
         report_files(files)
-        tasks = pipeline | "Tasks" >> beam.Create(
-            tasks_of(files, _first_workers(sets, facts, parallelism(pipeline))), reshuffle=False
-        ).with_output_types(Any)
+        workers = parallelism(pipeline)
+        create = beam.Create(tasks_of(files, _first_workers(sets, facts, workers)), reshuffle=False)
+        tasks = pipeline | "Tasks" >> create.with_output_types(Any)
         run = beam.ParDo(RunTask(source, steps, collected, Checkpoints(sets), self._interval))
-        chains = spread(
-            tasks, ResumableTask.cut, parallelism(pipeline)
-        ) | "Run" >> run.with_output_types(Any)
+        chains = spread(tasks, ResumableTask.cut, workers) | "Run" >> run.with_output_types(Any)
         bare = [one._replace(side_inputs=[], job=job) for one in staged]
         known = [... if isinstance(side, beam.pvalue.AsSideInput) else side for side in sides]
         plan = _Plan(bare, known, [check for _, check in sketch.checks])
-        return plan_then_commit(
-            pipeline, plan, [beam.pvalue.AsList(chains)], committer(bare, removed), ()
-        )
+        commit = committer(bare, removed)
+        return plan_then_commit(pipeline, plan, [beam.pvalue.AsList(chains)], commit, ())
 
 
 class _Plan:
@@ -110,10 +103,8 @@ class _Plan:
         for _, chain in sorted(chains, key=lambda pair: pair[0]):
             for checkpoint in chain:
                 for values, more in zip(found, checkpoint.outputs, strict=True):
-                    values += [
-                        (len(values) + i, v) if isinstance(v, Shard) else v
-                        for i, v in enumerate(more)
-                    ]
+                    for value in more:
+                        values.append((len(values), value) if isinstance(value, Shard) else value)
         sides = [found.pop(0) if side is ... else side for side in self._sides]
         for check, tallies in zip(self._checks, found, strict=True):
             check(tallies)
@@ -122,18 +113,14 @@ class _Plan:
 
 def _facts(source: SourceSpec, files: FileSet, steps: FusedSteps) -> dict[str, str]:
     """All that shapes the output, by the words in which a change is reported."""
-    facts = {
-        f"the input {one.url}": fingerprint(one)
-        for one in (InputVersion.of(f.entry) for f in files.inputs)
-    }
+    versions = (InputVersion.of(file.entry) for file in files.inputs)
+    facts = {f"the input {one.url}": fingerprint(one) for one in versions}
     by_name = defaultdict(list)
     for step in steps.steps[1:]:
         if getattr(step.fn, "shapes_output", True):
-            name = (
-                step.label.rpartition("/")[0].split("/")[-1]
-                if "|" in step.label
-                else step.label.partition("/")[0]
-            )
+            path = step.label.split("/")
+            # The steps of a chain lie below one label that joins their names with bars.
+            name = path[-2] if "|" in step.label and len(path) > 1 else path[0]
             by_name[name].append((step.fn, step.args, step.kwargs))
     facts |= {f"the step {name}": fingerprint(parts) for name, parts in by_name.items()}
     return facts | {
@@ -147,14 +134,9 @@ def _is_committed(names: ShardNames, job: str) -> bool:
     manifest = manifest_of(names)
     if not manifest or not manifest.history or manifest.history.job != job:
         return False
-    folders = (
-        [folder.partition("/")[0] for folder in manifest.partitioning.written]
-        if manifest.partitioning
-        else []
-    )
-    return {*folders, *(shard.name for shard in manifest.shards)} <= Listings()[
-        names.directory
-    ].keys()
+    written = manifest.partitioning.written if manifest.partitioning else ()
+    paths = [*written, *(shard.name for shard in manifest.shards)]
+    return {path.partition("/")[0] for path in paths} <= Listings()[names.directory].keys()
 
 
 def _first_workers(sets: Sequence[ShardNames], facts: dict[str, str], workers: int) -> int:
@@ -167,11 +149,8 @@ def _first_workers(sets: Sequence[ShardNames], facts: dict[str, str], workers: i
         old = earlier[0]["facts"]
         changed = [name for name in facts | old if facts.get(name) != old.get(name)]
         more = f" and {len(changed) - _MOST_NAMED:,} more" if len(changed) > _MOST_NAMED else ""
-        _LOG.warning(
-            "Starting from nothing, as this has changed since the stopped run: %s%s.",
-            ", ".join(changed[:_MOST_NAMED]),
-            more,
-        )
+        named = ", ".join(changed[:_MOST_NAMED]) + more
+        _LOG.warning("Starting from nothing, as this has changed since the stopped run: %s.", named)
     document = {
         "prefix": common_prefix(sets).name,
         "directories": [one.temporary_directory.name for one in sets],

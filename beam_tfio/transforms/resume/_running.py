@@ -80,9 +80,8 @@ class RunTask(beam.DoFn):
         while start != end:
             stop = self._run_for_a_while(items) or end
             found = self._steps.finish_bundle()
-            chain.append(
-                Checkpoint(start, stop, [_compact(found[producer]) for producer in self._collected])
-            )
+            outputs = [_compact(found[producer]) for producer in self._collected]
+            chain.append(Checkpoint(start, stop, outputs))
             self._checkpoints.save(name, chain[-1])
             start = stop
         yield [task.place, chain]
@@ -96,14 +95,10 @@ class RunTask(beam.DoFn):
             self._steps.feed(item)
             # A slow model can take far longer over one block than the interval.
             share = (time.monotonic() - started) / self._interval
-            rows = (
-                self._slice_rows * 2
-                if share < 1 / 32
-                else self._slice_rows // 2
-                if share > 1 / 8
-                else self._slice_rows
-            )
-            self._slice_rows = min(max(rows, _LEAST_SLICE_ROWS), _MOST_SLICE_ROWS)
+            if share < 1 / 32:
+                self._slice_rows = min(self._slice_rows * 2, _MOST_SLICE_ROWS)
+            elif share > 1 / 8:
+                self._slice_rows = max(self._slice_rows // 2, _LEAST_SLICE_ROWS)
             if time.monotonic() >= deadline:
                 return position
         return None
@@ -119,11 +114,8 @@ class RunTask(beam.DoFn):
                     first, rows = rows, rows + len(item)
                     while done.rows < rows:
                         stop = min(rows, done.rows + self._slice_rows)
-                        part = (
-                            item
-                            if (done.rows, stop) == (first, rows)
-                            else item.slice(done.rows - first, stop - first)
-                        )
+                        is_whole = (done.rows, stop) == (first, rows)
+                        part = item if is_whole else item.slice(done.rows - first, stop - first)
                         yield part, (done := done._replace(rows=stop))
                 elif not isinstance(item, Failure):
                     count("blank_rows", item)

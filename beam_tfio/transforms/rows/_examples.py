@@ -30,12 +30,7 @@ from beam_tfio.transforms._gathering import PANE, TIMESTAMP, WINDOW, GatherStep
 from beam_tfio.transforms._reporting import count
 from beam_tfio.transforms._spilling import spilled, values_in
 from beam_tfio.transforms._upstream import Upstream, types_seen_in, unpack, upstream_of
-from beam_tfio.transforms.rows._block_step import (
-    BlockDoFn,
-    map_blocks,
-    on_values,
-    row_type_for,
-)
+from beam_tfio.transforms.rows._block_step import BlockDoFn, map_blocks, on_values, row_type_for
 from beam_tfio.transforms.rows._decoding import DecodeDoFn
 
 
@@ -63,12 +58,8 @@ class EncodeExamples(beam.PTransform[PCollection, PCollection]):
         super().__init__()
         if floats not in ("narrow", "exact"):
             raise OptionError(f"floats must be 'narrow' or 'exact', got {floats!r}.")
-        self._encoding = _Encoding(
-            load_schema(schema, storage_options),
-            floats == "exact",
-            flatten,
-            column_names(sequences) or (),
-        )
+        stated, steps = load_schema(schema, storage_options), column_names(sequences) or ()
+        self._encoding = _Encoding(stated, floats == "exact", flatten, steps)
         self._encoding.stored(KnownTypes())
 
     def expand(self, rows: PCollection) -> PCollection:
@@ -76,7 +67,6 @@ class EncodeExamples(beam.PTransform[PCollection, PCollection]):
         is_settled = upstream.is_typed or upstream.types.is_exact or encoding.stated is not None
         if is_settled or not rows.is_bounded or not rows.windowing.is_default():
             records = map_blocks(rows, "Encode", encoding.encode)
-            declared = upstream.after(encoding.stored)
         else:
             # One feature must not be an integer in one block and a float in the next.
             batches = map_blocks(rows, "Type", _typed)
@@ -85,9 +75,8 @@ class EncodeExamples(beam.PTransform[PCollection, PCollection]):
             encode = beam.ParDo(_EncodeHeld(encoding.encode), beam.pvalue.AsList(found()))
             held = spilled(batches | "Key" >> beam.Map(lambda batch: (0, batch)), "Hold", int)
             records = held | "Encode" >> encode.with_output_types(Block)
-            declared = dataclasses.replace(upstream, types=KnownTypes(), found=found).after(
-                encoding.stored
-            )
+            upstream = dataclasses.replace(upstream, types=KnownTypes(), found=found)
+        declared = upstream.after(encoding.stored)
         declared = dataclasses.replace(declared, seen=types_seen_in(records), is_typed=True)
         return unpack(records, bytes, lambda: declared)
 
@@ -123,9 +112,8 @@ class DecodeExamples(Tolerant):
         decode = functools.partial(_decode, schema, self._columns)
         step = GatherStep(DecodeDoFn(decode, self._limits), upstream.argument())
         declared = Upstream(KnownTypes.exact(schema), is_typed=True, shares=upstream.shares)
-        finish = functools.partial(
-            unpack, element_type=row_type_for(records), declare=lambda: declared
-        )
+        row_type = row_type_for(records)
+        finish = functools.partial(unpack, element_type=row_type, declare=lambda: declared)
         return apply_with_limits(records, "Decode", step, self._limits, finish)
 
 

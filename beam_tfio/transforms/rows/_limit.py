@@ -28,15 +28,13 @@ class Limit(beam.PTransform[PCollection, PCollection]):
         if not elements.is_bounded:
             raise OptionError("Limit needs all of its input, so that must be bounded.")
         upstream = upstream_of(elements)
+        of_bundle = beam.ParDo(_First(self._count)).with_output_types(tuple[int, Block])
+        of_all = beam.FlatMap(lambda group, count: _first(group[1], count), self._count)
         blocks = (
             in_global_window(elements)
-            | "FirstOfBundle"
-            >> beam.ParDo(_First(self._count)).with_output_types(tuple[int, Block])
+            | "FirstOfBundle" >> of_bundle
             | "Together" >> beam.GroupByKey()
-            | "First"
-            >> beam.FlatMap(lambda group, n: _first(group[1], n), self._count).with_output_types(
-                Block
-            )
+            | "First" >> of_all.with_output_types(Block)
         )
         return unpack(blocks, elements.element_type, lambda: upstream)
 

@@ -47,20 +47,15 @@ class Shuffle(beam.PTransform[PCollection, PCollection]):
             raise OptionError("Shuffle needs all of its input, so that must be bounded.")
         upstream = upstream_of(elements)
         groups = max(_LEAST_GROUPS, _GROUPS_PER_WORKER * parallelism(elements.pipeline))
-        hash_rows = beam.ParDo(_Hash(groups), upstream.argument())
-        hashed, sizes = in_global_window(elements) | "Hash" >> hash_rows.with_outputs(
-            _SIZES, main="rows"
-        )
+        hash_rows = beam.ParDo(_Hash(groups), upstream.argument()).with_outputs(_SIZES, main="rows")
+        hashed, sizes = in_global_window(elements) | "Hash" >> hash_rows
         hashed.element_type, sizes.element_type = _PIECE, int
         total = beam.pvalue.AsSingleton(sizes | "TotalSize" >> beam.CombineGlobally(sum))
+        scatter = beam.FlatMap(_scatter, self._seed, total).with_output_types(_PIECE)
+        sort = beam.FlatMap(_sort).with_output_types(Block)
         # Equal rows meet here, so that each can get a place of its own.
-        equals = grouped(hashed, "GroupEqualRows", int)
-        placed = equals | "Scatter" >> beam.FlatMap(_scatter, self._seed, total).with_output_types(
-            _PIECE
-        )
-        blocks = grouped(placed, "GroupByBucket", int) | "Sort" >> beam.FlatMap(
-            _sort
-        ).with_output_types(Block)
+        placed = grouped(hashed, "GroupEqualRows", int) | "Scatter" >> scatter
+        blocks = grouped(placed, "GroupByBucket", int) | "Sort" >> sort
         # Records that are stored in different ways cannot share a block.
         may_differ = upstream.types.are_stored and upstream.found is not None
         is_typed = upstream.types.is_exact or (upstream.is_typed and not may_differ)
@@ -107,9 +102,8 @@ class _Hash(GatheringForSink):
 
     def _deal(self, pieces: list[tuple[Block, Hashes]]) -> Iterator[DoFnOutput]:
         for rows, hashes in pieces:
-            yield from map(
-                GlobalWindows.windowed_value, _dealt(rows, hashes, hashes % np.uint64(self._groups))
-            )
+            groups = hashes % np.uint64(self._groups)
+            yield from map(GlobalWindows.windowed_value, _dealt(rows, hashes, groups))
 
 
 def _dealt(
@@ -132,9 +126,8 @@ def _scatter(group: Any, seed: int, nbytes: int) -> Iterator[Any]:
         np.add.at(counts, which, 1)
         places = mixed(mixed(hashes, seed + 1), copies_before.astype(np.uint64))
         # Buckets are ranges, so that their number does not change the order.
-        yield from _dealt(
-            rows, places, (places >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32), buckets
-        )
+        keys = (places >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
+        yield from _dealt(rows, places, keys, buckets)
 
 
 class _Joiner:
@@ -162,9 +155,8 @@ class _Joiner:
 
 
 def _together(pieces: list[_Piece]) -> tuple[Block, Hashes]:
-    return concat([piece.rows for piece in pieces]), np.concatenate(
-        [piece.hashes for piece in pieces]
-    )
+    rows = concat([piece.rows for piece in pieces])
+    return rows, np.concatenate([piece.hashes for piece in pieces])
 
 
 def _equals_before(values: Indices) -> Indices:

@@ -49,11 +49,8 @@ class Split(beam.PTransform[Any, Any]):
                 "Split takes names with fractions that add up to 1, such as "
                 f"{{'train': 0.8, 'eval': 0.2}}; got {fractions!r}."
             )
-        self._fractions, self._by, self._seed = (
-            dict(fractions),
-            column_names(by) or (),
-            checked_seed(seed),
-        )
+        self._fractions, self._by = dict(fractions), column_names(by) or ()
+        self._seed = checked_seed(seed)
 
     def expand(self, rows: PCollection) -> Any:
         earlier = upstream_of(rows).shares
@@ -88,9 +85,8 @@ def _divide(rows: PCollection, shares: Sequence[Share]) -> list[PCollection]:
     if upstream.types.is_exact and not upstream.found:
         _key_columns(RowBatch.empty(upstream.types.schema), shares[0].by)
     tags = [str(index) for index in range(len(shares))]
-    tagged = rows | "Choose" >> GatherStep(_AssignParts(shares), upstream.argument()).with_outputs(
-        *tags
-    )
+    assign = GatherStep(_AssignParts(shares), upstream.argument())
+    tagged = rows | "Choose" >> assign.with_outputs(*tags)
     sets = []
     for tag, share in zip(tags, shares, strict=True):
         tagged[tag].element_type = Block

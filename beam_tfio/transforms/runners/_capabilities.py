@@ -37,10 +37,8 @@ def can_split_dofns(pipeline: beam.Pipeline) -> bool:
 
 
 def shares_our_disk(pipeline: beam.Pipeline) -> bool:
-    is_in_container = pipeline.options.view_as(PortableOptions).environment_type in (
-        "DOCKER",
-        "EXTERNAL",
-    )
+    environment = pipeline.options.view_as(PortableOptions).environment_type
+    is_in_container = environment in ("DOCKER", "EXTERNAL")
     return is_embedded(pipeline) or (is_on_this_machine(pipeline) and not is_in_container)
 
 

@@ -107,21 +107,14 @@ class Destination:
         return block if self.partition_by else self.format.encode(block)
 
     def fingerprint(self) -> object:
-        return (
-            str(self.names()),
-            self.format,
-            self.content,
-            self.limits,
-            self.partition_by,
-            self.manifest,
-        )
+        names = str(self.names())
+        return names, self.format, self.content, self.limits, self.partition_by, self.manifest
 
     def display_data(self) -> dict[str, object]:
         suffix = self._suffix if isinstance(self._suffix, str) else shown(self._suffix)
+        pattern = shown(self._prefix) + self.template + suffix
         return {
-            "file_pattern": DisplayDataItem(
-                shown(self._prefix) + self.template + suffix, label="File Pattern"
-            ),
+            "file_pattern": DisplayDataItem(pattern, label="File Pattern"),
             "format": DisplayDataItem(self.format.name, label="Format"),
             "compression": DisplayDataItem(self.format.compression.codec, label="Compression Type"),
             "shards": DisplayDataItem(self.num_shards, label="Number of Shards").drop_if_default(0),

@@ -45,21 +45,16 @@ def plan_set(
 ) -> list[NewSet]:
     """What to commit: the set itself first, and then each partition that it has rows for."""
     destination, types = staged.destination, merged(list(written) or declared)
-    names, content, appends = (
-        destination.names(),
-        destination.content,
-        destination.if_exists == "append",
-    )
+    names, content = destination.names(), destination.content
+    appends = destination.if_exists == "append"
     shards = [shard for _, shard in sorted(temporary, key=lambda item: item[0])]
     if staged.is_optional and not shards:
         return [] if appends else [NewSet(names, {})]
     earlier = check_earlier(staged, _schema(staged, types) if shards else None)
-    least = (
-        0 if destination.partition_by or (appends and earlier) else max(destination.num_shards, 1)
-    )
-    whole = destination.format.complete(
-        shards, least, names, _stored(staged, content.columns(types))
-    )
+    may_be_empty = destination.partition_by or (appends and earlier)
+    least = 0 if may_be_empty else max(destination.num_shards, 1)
+    columns = _stored(staged, content.columns(types))
+    whole = destination.format.complete(shards, least, names, columns)
     by_folder: dict[str, list[Shard]] = defaultdict(list, {"": whole[len(shards) :]})
     for before, after in zip(shards, whole, strict=False):
         by_folder[before.folder].append(after)
@@ -71,9 +66,8 @@ def plan_set(
     stored = _stored(staged, schema)
     packed = None if stored is None else pack_schema(stored)
     template = Manifest(destination.format.name, (), packed, staged.shares, staged.made_by)
-    history = _history(
-        staged, read, earlier and earlier.manifest.history, sum(s.records for s in shards)
-    )
+    records_added = sum(shard.records for shard in shards)
+    history = _history(staged, read, earlier and earlier.manifest.history, records_added)
 
     def plan(folder: str) -> tuple[NewSet, Manifest]:
         here = names.in_folder(folder)
@@ -113,8 +107,7 @@ def check_earlier(staged: StagedSet, schema: pa.Schema | None) -> _Earlier | Non
     if keys != destination.partition_by and (keys or appends):
         raise OptionError(
             f"{names.prefix} is partitioned by {', '.join(keys) or 'nothing'}. Partition the new "
-            "rows in the same "
-            "way, or write to another directory."
+            "rows in the same way, or write to another directory."
         )
     if appends and (difference := _difference(staged, _stored(staged, schema), old)):
         raise DataError(f"Cannot add to {names.prefix}: {difference}. {_START_AGAIN}")
@@ -180,13 +173,11 @@ def _history(
     if appends and (twice := earlier.keys() & now.keys()):
         raise DataError(
             f"{staged.destination.names().prefix} has the rows of {min(twice)} already. Give the "
-            "source that prefix "
-            "as unseen_by."
+            "source that prefix as unseen_by."
         )
     if isinstance(schema, pa.Schema):
-        schema = schema_to_json(
-            pa.schema(field for field in schema if is_readable_as_text([field]))
-        )
+        readable = pa.schema(field for field in schema if is_readable_as_text([field]))
+        schema = schema_to_json(readable)
     inputs = tuple(version for _, version in sorted((earlier | now).items()))
     is_listed = (read is not None or earlier) and (appends or len(inputs) <= _MOST_LISTED_INPUTS)
     return History(inputs if is_listed else None, schema, staged.job, added)

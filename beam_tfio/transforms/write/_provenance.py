@@ -25,11 +25,8 @@ def provenance_of(elements: PCollection) -> bytes | None:
     if not found:
         return None
     # Our readers' display data hides any secret in a URL.
-    shown = [
-        t.display_data()
-        for t in transforms
-        if type(t).__module__.startswith("beam_tfio.transforms.read")
-    ]
+    readers = (t for t in transforms if type(t).__module__.startswith("beam_tfio.transforms.read"))
+    shown = [reader.display_data() for reader in readers]
     inputs = dict.fromkeys(data[key].value for data in shown for key in _INPUT_KEYS if key in data)
     models = [model for one in found for model in one["models"]]
     return orjson.dumps(found[0] | {"models": models, "inputs": list(inputs)})
@@ -44,22 +41,17 @@ def files_read_for(elements: PCollection, scope: str) -> PCollection:
     """A side input of FilesRead. None if the elements come from no source of ours."""
     pipeline = elements.pipeline
     if isinstance(pipeline, Sketch):
-        return pipeline.source and [
-            FilesRead(
-                [InputVersion.of(f.entry) for f in pipeline.source.files.inputs],
-                pipeline.source.spec.schema,
-            )
-        ]
+        if (source := pipeline.source) is None:
+            return None
+        versions = [InputVersion.of(file.entry) for file in source.files.inputs]
+        return [FilesRead(versions, source.spec.schema)]
+    sources = (step for step in transforms_before(elements) if isinstance(step, Matching))
     parts = [
         step.tasks | f"{scope}FilesRead{index}" >> beam.Map(_files_of).with_output_types(Any)
-        for index, step in enumerate(
-            step for step in transforms_before(elements) if isinstance(step, Matching)
-        )
+        for index, step in enumerate(sources)
     ]
     if len(parts) > 1:
-        parts = [
-            [in_global_window(part) for part in parts] | f"{scope}AllFilesRead" >> beam.Flatten()
-        ]
+        parts = [list(map(in_global_window, parts)) | f"{scope}AllFilesRead" >> beam.Flatten()]
     return beam.pvalue.AsIter(in_global_window(parts[0])) if parts else None
 
 

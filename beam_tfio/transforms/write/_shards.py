@@ -42,9 +42,8 @@ def write_shards(elements: PCollection, destination: Destination, scope: str = "
     """Adds the steps that write temporary shards. `scope` starts each step's label."""
     upstream, content = upstream_of(elements), destination.content
     has_schema = destination.manifest and content.has_schema(upstream)
-    blocks = map_blocks(
-        in_global_window(elements), f"{scope}Gather", content.prepare, for_sink=True
-    )
+    together = in_global_window(elements)
+    blocks = map_blocks(together, f"{scope}Gather", content.prepare, for_sink=True)
     if destination.num_shards:
         deal = beam.ParDo(_DealBlocks(destination)).with_output_types(tuple[int, Block])
         groups = grouped(blocks | f"{scope}Deal" >> deal, f"{scope}GroupByShard", int)
@@ -59,13 +58,8 @@ def write_shards(elements: PCollection, destination: Destination, scope: str = "
         beam.pvalue.AsList(written()) if written else [],
         files_read_for(elements, scope) if destination.manifest else None,
     ]
-    return StagedSet(
-        destination,
-        side_inputs,
-        has_schema,
-        upstream.shares,
-        provenance_of(elements) if destination.manifest else None,
-    )
+    made_by = provenance_of(elements) if destination.manifest else None
+    return StagedSet(destination, side_inputs, has_schema, upstream.shares, made_by)
 
 
 def finished(writer: RollingWriter) -> list[Shard]:
@@ -140,9 +134,8 @@ class _WriteGroups(_Write):
         key, blocks = group[0], iter(group[1])
         first = next(blocks)
         blocks = itertools.chain([first], blocks)
-        for block in values_in(
-            sorted(blocks, key=lambda b: b.rank or ()) if first.rank else blocks
-        ):
+        in_order = sorted(blocks, key=lambda block: block.rank or ()) if first.rank else blocks
+        for block in values_in(in_order):
             with timing("writing_us"):
                 self._writer.write(block)
         self._end_run(key)
@@ -167,10 +160,8 @@ class _DealBlocks(StatelessDoFn):
             shards, sizes = np.unique((places * self._shards).astype(int), return_counts=True)
         else:
             turns, spare = np.arange(min(self._shards, rows)), rows % self._shards
-            shards, sizes = (
-                (self._next + turns) % self._shards,
-                rows // self._shards + (turns < spare),
-            )
+            shards = (self._next + turns) % self._shards
+            sizes = rows // self._shards + (turns < spare)
             self._next = (self._next + spare) % self._shards
         encoded, ends = self._destination.encode(block), np.cumsum(sizes).tolist()
         for shard, start, stop in zip(shards.tolist(), [0, *ends], ends, strict=False):

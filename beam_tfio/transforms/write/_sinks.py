@@ -33,6 +33,7 @@ from beam_tfio.transforms.write._shards import write_shards
 from beam_tfio.transforms.write._windowed import write_unbounded
 
 _SHARD_BYTES = 128 << 20
+_SIZE_OPTIONS = "num_shards", "max_records_per_shard", "max_bytes_per_shard", "triggering_frequency"
 
 
 class Sink(beam.PTransform[PCollection, PCollection]):
@@ -223,32 +224,18 @@ class WriteToExamples(WriteToTFRecord):
         if "coder" in options:
             raise OptionError("WriteToExamples encodes the rows itself. Leave out `coder`.")
         codec = Compression.parse(options.get("compression_type", AUTO)).codec
-        defaults: dict[str, Any] = {
-            "file_name_suffix": default_suffix(
-                RecordFormat.name, "gzip" if codec == AUTO else codec
-            ),
-            "manifest": True,
-        }
-        sizes = (
-            "num_shards",
-            "max_records_per_shard",
-            "max_bytes_per_shard",
-            "triggering_frequency",
-        )
-        if (
-            not any(map(options.get, sizes))
-            and options.get("shard_name_template") != ""
-            and options.get("manifest", True)
-        ):
+        suffix = default_suffix(RecordFormat.name, "gzip" if codec == AUTO else codec)
+        defaults: dict[str, Any] = {"file_name_suffix": suffix, "manifest": True}
+        is_sized = any(map(options.get, _SIZE_OPTIONS)) or options.get("shard_name_template") == ""
+        if not is_sized and options.get("manifest", True):
             defaults["target_bytes_per_shard"] = _SHARD_BYTES
         super().__init__(file_path_prefix, **defaults | options)
-        storage_options = options.get("storage_options")
         self._encode = EncodeExamples(
             schema,
             floats=floats,
             flatten=flatten,
             sequences=sequences,
-            storage_options=storage_options,
+            storage_options=options.get("storage_options"),
         )
 
 
@@ -287,18 +274,15 @@ class WriteToTable(Sink):
         storage_options: StorageOptions = None,
     ) -> None:
         compression = Compression.parse(compression_type, compression_level)
-        file_format = table_format(
-            format,
-            compression,
-            raw_csv=raw_csv,
-            on_guarded=functools.partial(count, "csv_cells_guarded"),
-        )
+        on_guarded = functools.partial(count, "csv_cells_guarded")
+        file_format = table_format(format, compression, raw_csv=raw_csv, on_guarded=on_guarded)
+        if file_name_suffix is None:
+            file_name_suffix = default_suffix(format, compression.codec)
+        stated = load_schema(schema, storage_options)
         destination = Destination(
             file_format,
             file_path_prefix,
-            default_suffix(format, compression.codec)
-            if file_name_suffix is None
-            else file_name_suffix,
+            file_name_suffix,
             shard_name_template,
             num_shards=num_shards,
             limits=ShardLimits(max_records_per_shard, max_bytes_per_shard, target_bytes_per_shard),
@@ -306,8 +290,6 @@ class WriteToTable(Sink):
             if_exists=if_exists,
             partition_by=partition_by,
             storage_options=storage_options,
-            content=TableContent(
-                load_schema(schema, storage_options), needs_types=format == "parquet"
-            ),
+            content=TableContent(stated, needs_types=format == "parquet"),
         )
         super().__init__(destination, triggering_frequency, after)
