@@ -75,16 +75,25 @@ def as_written(data_type: pa.DataType) -> pa.DataType:
     """The type in which JSON holds values of `data_type`, from which they can be cast."""
 
     def written(leaf: pa.DataType) -> pa.DataType:
-        if pa.types.is_map(leaf):
-            entry = pa.struct({"key": leaf.key_type, "value": leaf.item_type})
-            return as_written(canonical(pa.list_(entry)))
         if pa.types.is_duration(leaf):
             return _SECONDS
         if pa.types.is_temporal(leaf) or pa.types.is_decimal(leaf):
             return pa.string()
         return pa.float64() if pa.types.is_floating(leaf) else leaf
 
-    return map_leaves(data_type, written)
+    return map_leaves(maps_as_lists(data_type), written)
+
+
+def maps_as_lists(data_type: pa.DataType) -> pa.DataType:
+    """The type with each map as a list of its entries, which a schema file can spell."""
+
+    def as_list(leaf: pa.DataType) -> pa.DataType:
+        if not pa.types.is_map(leaf):
+            return leaf
+        entry = pa.struct({"key": leaf.key_type, "value": leaf.item_type})
+        return maps_as_lists(canonical(pa.list_(entry)))
+
+    return map_leaves(data_type, as_list)
 
 
 def needs_every_digit(schema: pa.Schema) -> bool:

@@ -244,6 +244,25 @@ def test_a_map_is_read_back_with_its_schema(tmp_path, name, table):
     assert pa.table(tfio.open_dataset(tmp_path / "out-*", schema=table.schema)) == table
 
 
+@pytest.mark.parametrize("name", ["jsonl", "csv"])
+@pytest.mark.parametrize("table", [MAPS_OF_PLAIN_VALUES[-1], *OTHER_MAPS], ids=map_type_of)
+def test_a_manifest_keeps_the_types_in_and_beside_a_map(tmp_path, name, table):
+    prices = pa.array([decimal.Decimal("12345678901234567.89")] * len(table))
+    table = table.append_column("price", prices)
+    pq.write_table(table, tmp_path / "in.parquet")
+    run(
+        pipeline()
+        | tfio.ReadFromTable(tmp_path / "in.parquet")
+        | tfio.WriteToTable(tmp_path / "out", format=name, manifest=True)
+    )
+    found = pa.table(tfio.open_dataset(tmp_path / "out-*"))
+    assert found["price"].chunk(0) == prices
+    keys = found["map"].chunk(0).flatten().field("key")
+    assert keys.to_pylist() == table["map"].chunk(0).keys.to_pylist()
+    if not pa.types.is_map(table["map"].type.item_type):
+        assert found["map"] == table["map"].cast(found["map"].type)
+
+
 @pytest.mark.parametrize("table", MAPS_OF_PLAIN_VALUES, ids=map_type_of)
 def test_a_map_in_json_lines_needs_no_schema_however_its_rows_are_divided(tmp_path, table):
     lines = json_objects(RowBatch(table.to_batches()[0]).columns, len(table), b"\n").to_pylist()

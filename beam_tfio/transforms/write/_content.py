@@ -11,7 +11,7 @@ from beam_tfio.columns._elements import as_batch, is_in_columns, typed_as_declar
 from beam_tfio.columns._known_types import Certainty, KnownTypes, coded_fields
 from beam_tfio.columns._schema import overlaid
 from beam_tfio.examples._rows import with_stored_types
-from beam_tfio.tables._json_values import is_readable_as_text
+from beam_tfio.tables._json_values import is_readable_as_text, maps_as_lists
 from beam_tfio.transforms._upstream import Upstream
 
 _LOG = logging.getLogger("beam_tfio")
@@ -91,4 +91,6 @@ class TableContent(Content):
 
     def schema(self, types: KnownTypes) -> pa.Schema | None:
         schema = self.columns(types)
+        if schema is not None and not self.needs_types:
+            schema = pa.schema(field.with_type(maps_as_lists(field.type)) for field in schema)
         return schema if schema is not None and is_readable_as_text(schema) else None
