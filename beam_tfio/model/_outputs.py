@@ -1,5 +1,6 @@
 """From a model's outputs to the columns of its rows: chosen, named, unwrapped and ranked."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -55,6 +56,12 @@ class Ranking:
             _SCORES: leaf if leaf == pa.null() else pa.list_(leaf),
         }
         return types if self.labels is None else types | {_LABELS: pa.list_(pa.string())}
+
+    @property
+    def labels_hash(self) -> str | None:
+        if self.labels is None:
+            return None
+        return hashlib.sha256("\n".join(self.labels.to_pylist()).encode()).hexdigest()[:32]
 
     def check_classes(self, classes: int | None) -> None:
         if self.labels is not None and classes not in (None, len(self.labels)):

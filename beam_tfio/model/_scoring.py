@@ -80,6 +80,7 @@ class Scoring:
                 "signature": plan.signature.name,
                 "tags": list(plan.graph.tags),
                 "options": options,
+                "labels_fingerprint": plan.outputs.ranking and plan.outputs.ranking.labels_hash,
             }
             for plan, options in zip(self.plans, self.shown_options, strict=True)
         ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import beam_tfio as tfio
-from tests.support.models import export_doubler
+from tests.support.models import export, export_doubler, spec
 from tests.support.running import cli, collect, pipeline
 
 RELEASED = Path(__file__).parent.parent / "promises/files/8f86aaf/jsonl"
@@ -97,6 +97,20 @@ def test_another_model_is_named(doubler):
     assert (ran.status, "the new ones by tripler" in ran.err) == (1, True)
     assert job("--model", doubler, "--append", "--batch-size", 7, command="predict").status == 0
     assert [row["y"] for row in tfio.open_dataset("out")] == [1] * 40 + [4] * 40
+
+
+def test_edited_labels_are_refused():
+    export("model", lambda x: {"scores": x[:, None] * [1.0, 2.0]}, spec([None]))
+    flags = "--model", "model", "--top-k", 1, "--labels", "labels", "--append"
+    Path("labels").write_text("cat\ndog\n")
+    assert job(*flags, command="predict").status == 0
+    add_a_day()
+    Path("labels").write_text("dog\ncat\n")
+    ran = job(*flags, command="predict")
+    assert (ran.status, "the labels in labels have changed" in ran.err) == (1, True)
+    Path("labels").write_bytes(b"cat\r\ndog")
+    assert job(*flags, command="predict").status == 0
+    assert [row["top_labels"] for row in tfio.open_dataset("out")] == [["dog"]] * 80
 
 
 def test_a_pipeline_can_do_the_same_and_cannot_add_a_file_twice():

@@ -126,6 +126,10 @@ def _difference(staged: StagedSet, schema: pa.Schema | None, old: Manifest) -> s
         return f"its rows were made by {was}, and the new ones " + (
             "with other options" if was == is_now else f"by {is_now}"
         )
+    for was, is_now in zip(before, now, strict=True):
+        # Not every manifest has it.
+        if was.get("labels_fingerprint") not in (None, is_now["labels_fingerprint"]):
+            return f"the labels in {is_now['options']['labels']} have changed"
     if old.shares != staged.shares:
         return "its rows were split or sampled in another way"
     if schema is None or old.schema is None:
