@@ -16,7 +16,7 @@ from beam_tfio.model.loading._locate import locate
 from beam_tfio.model.loading._saved_model import SessionRunner
 from beam_tfio.storage._location import Location
 from tests.support.faulty import Hook
-from tests.support.models import export, export_doubler, spec
+from tests.support.models import export, export_doubler, picture, spec
 
 
 def factor_of(model, **options):
@@ -200,3 +200,18 @@ def test_four_processes_fetch_a_remote_model_once(faulty, doubler):
             fetcher.stdin.close()
         opened = sorted(int(fetcher.stdout.read()) for fetcher in fetchers)
     assert opened == [0, 0, 0, len(files_in(doubler))]
+
+
+@pytest.mark.slow
+def test_a_script_that_ran_a_model_exits_with_no_traceback(tmp_path):
+    model = export(tmp_path / "model", lambda x: {"y": x}, spec([None, 8, 6, 3], "uint8"))
+    (tmp_path / "picture").write_bytes(picture(0, 8, 6))
+    script = f"""
+import apache_beam as beam, beam_tfio as tfio
+files = [open({str(tmp_path / "picture")!r}, "rb").read()]
+print(len(list(tfio.local_predict({str(model)!r}, files))))
+with beam.Pipeline("FnApiRunner") as p:
+    p | beam.Create(files) | tfio.Predict({str(model)!r})
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, "Traceback" in done.stderr) == ("1\n", False), done.stderr

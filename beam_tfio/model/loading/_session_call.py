@@ -42,7 +42,12 @@ class SessionCall:
         options.feed[:] = dict.fromkeys(name for one in self._inputs.values() for name in one.fed)
         options.fetch[:] = self._fetched = sorted(set(self._outputs.values()) - set(options.feed))
         make = session._make_callable_from_options  # noqa: SLF001
-        self._call = make(options) if self._fetched else lambda *values: ()
+        self._call: Any = make(options) if self._fetched else lambda *values: ()
+
+    def __del__(self) -> None:
+        # The session frees the call. TensorFlow's own clean-up prints a traceback when Python exits.
+        if hasattr(self, "_call"):
+            self._call._handle = None  # noqa: SLF001
 
     def __call__(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
         tensors: dict[str, np.ndarray] = {}
