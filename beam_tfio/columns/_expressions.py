@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 import threading
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from beam_tfio._errors import DataError, OptionError
 from beam_tfio._extras import import_extra
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._conform import cast
-from beam_tfio.columns._schema import canonical, map_leaves
+from beam_tfio.columns._schema import canonical, leaf_type, map_leaves
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -26,6 +27,7 @@ _CONFIG = {
     "threads": 1,  # The runner decides how many cores are used.
 }
 _threads = threading.local()
+_LOG = logging.getLogger("beam_tfio")
 
 
 class Expression:
@@ -68,6 +70,12 @@ class Expression:
                 f"Cannot evaluate {self.text!r}: {_reason(error)}. The columns are: "
                 f"{', '.join(rows.columns)}."
             ) from None
+        gives_intervals = pa.types.is_interval(leaf_type(result.type)[1])
+        for name, column in columns.items():
+            try:
+                cast(column, _as_counted(column.type, gives_intervals))
+            except (DataError, pa.ArrowInvalid):
+                _warn_of_nanoseconds(name)
         try:
             return cast(result.combine_chunks(), canonical(map_leaves(result.type, _from_duckdb)))
         except (DataError, pa.ArrowInvalid) as error:
@@ -151,6 +159,32 @@ def _connection() -> "DuckDBPyConnection":
 
 def _for_duckdb(data_type: pa.DataType) -> pa.DataType:
     return pa.float32() if pa.types.is_float16(data_type) else data_type
+
+
+@functools.lru_cache(1024)
+def _as_counted(data_type: pa.DataType, gives_intervals: bool) -> pa.DataType:
+    """The type with microseconds wherever DuckDB has no finer unit, which depends on its version."""
+
+    def counted(leaf: pa.DataType) -> pa.DataType:
+        if getattr(leaf, "unit", None) != "ns":
+            return leaf
+        held = pa.table(_connection().from_arrow(pa.table({"x": pa.nulls(0, leaf)})))["x"].type
+        if getattr(held, "unit", None) == "ns" and not gives_intervals:
+            return leaf
+        if pa.types.is_timestamp(leaf):
+            return pa.timestamp("us", leaf.tz)
+        return pa.time64("us") if pa.types.is_time(leaf) else pa.duration("us")
+
+    return map_leaves(data_type, counted)
+
+
+@functools.cache  # Once for each column.
+def _warn_of_nanoseconds(column: str) -> None:
+    _LOG.warning(
+        "An expression counts the column %r in microseconds, and so leaves out its nanoseconds. "
+        "Where they matter, use MapBatches (--map) in its place.",
+        column,
+    )
 
 
 def _from_duckdb(data_type: pa.DataType) -> pa.DataType:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import gc
 import os
+import uuid
 from collections.abc import Iterator
 
 import apache_beam as beam
@@ -118,6 +119,28 @@ def test_an_interval_keeps_its_nulls_and_is_refused_if_no_duration_equals_it():
         tfio.AddColumns(wait="to_months(n::INTEGER)").apply_to(table)
     with pytest.raises(tfio.DataError, match="292 years"):
         tfio.AddColumns(wait="to_hours(n * 10000000)").apply_to(table)
+
+
+@pytest.mark.parametrize(
+    ("data_type", "text"),
+    [
+        (pa.duration("ns"), "{x}"),
+        (pa.list_(pa.duration("ns")), "{x}[1]"),
+        (pa.time64("ns"), "{x}"),
+        (pa.timestamp("ns"), "{x}"),
+        (pa.timestamp("ns", "Europe/Paris"), "{x}"),
+        (pa.timestamp("ns"), "{x} - TIMESTAMP '1970-01-01'"),
+    ],
+)
+@pytest.mark.parametrize("count", [5_000, 5_001])
+def test_an_expression_keeps_nanoseconds_or_warns_once(data_type, text, count, caplog):
+    name = f"x_{uuid.uuid4().hex}"
+    cells = pa.array([[count] if pa.types.is_list(data_type) else count, None], data_type)
+    step = tfio.AddColumns(y=text.format(x=name))
+    for _ in range(2):
+        added = step.apply_to(pa.table({name: cells}))["y"]
+    is_exact = added[0].value * {"ns": 1, "us": 1000}[added.type.unit] == count
+    assert caplog.text.count(f"{name!r} in microseconds") == (not is_exact)
 
 
 def test_select_chooses_drops_and_renames_inside_structs(people_in_any_form):
