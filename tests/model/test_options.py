@@ -203,6 +203,7 @@ def test_predict_table_gives_what_it_took(doubler):
         ({"fill": {"z": 0}}, "names z"),
         ({"constants": {"z": 0}}, "names z"),
         ({"pad": {"z": 0}}, "names z"),
+        *[({name: {"x": None}}, "gives x no value") for name in ("fill", "constants", "pad")],
         ({"decode": {"x": "gif"}}, "decode takes"),
         ({"image_size": 8}, "takes images"),
         ({"top_k": 2}, "exactly one output"),
