@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 import pyarrow as pa
 
@@ -159,8 +159,12 @@ def _described(plan: Plan, parsing: ExampleParsing, source: str) -> str:
     return f"{source} ({'; '.join(notes)})" if notes else source
 
 
-def _changed_features(plan: Plan, parsing: ExampleParsing) -> set[str]:
-    names = {*plan.vectors, *plan.constants, *plan.fill}
+def _changed_features(plan: Plan, parsing: ExampleParsing) -> Set[str]:
+    return _parsed_among({*plan.vectors, *plan.constants, *plan.fill}, plan, parsing)
+
+
+def _parsed_among(names: Set[str], plan: Plan, parsing: ExampleParsing) -> Set[str]:
+    """Where the graph does not show its features, any name but an input's may be one."""
     if parsing.features is None:
         return names - {spec.name for spec in plan.signature.inputs}
     return names & parsing.features.keys()
@@ -173,15 +177,12 @@ def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> Records:
         return feed and feed.column
 
     if parsing.features is None:
-        renamed = {field: name for name, field in plan.fields.items()}
-        names = [renamed.get(field, field) for field in rows.field_names()]
-        names += _changed_features(plan, parsing)
-        fields = {
-            name: column_for(name, "float32")
-            for name in names
-            if name not in renamed or name in plan.fields
+        added = _parsed_among(plan.fields.keys(), plan, parsing) | _changed_features(plan, parsing)
+        columns = {
+            name: from_python(cells, name) if isinstance(cells, list) else cells
+            for name in [*rows.field_names(), *sorted(added)]
+            if (cells := column_for(name, "float32")) is not None
         }
-        columns = {n: from_python(c, n) if isinstance(c, list) else c for n, c in fields.items()}
         batch = RowBatch.of(columns, len(rows)).typed()
         return Records([encode_examples(to_features(batch, Counter()), len(rows))], None)
     features = {}
@@ -257,7 +258,7 @@ def _parsed_as_floats(plan: Plan, parsing: ExampleParsing) -> set[str]:
 
 
 def _change_needed(plan: Plan, parsing: ExampleParsing, records: Records) -> str | None:
-    if plan.fields.keys() & (parsing.features or {}).keys():
+    if _parsed_among(plan.fields.keys(), plan, parsing):
         return "features renamed"
     if _changed_features(plan, parsing):
         return "features completed"
