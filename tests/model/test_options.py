@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import beam_tfio as tfio
 from beam_tfio.model.feeding import _feeds
@@ -261,3 +262,65 @@ def test_a_device_that_breaks_is_not_blamed_on_a_row(scaler, monkeypatch, error)
     monkeypatch.setattr(_saved_model.SessionRunner, "run", broken)
     with pytest.raises(tfio.ModelError, match="launch failed"):
         list(rows)
+
+
+@pytest.mark.parametrize("shape", [[8, 6], [8, 6, 1], [1, 8, 6], [3, 8, 6], [8, 6, 4]])
+def test_pictures_get_the_channels_that_the_model_takes(tmp_path, shape):
+    model = export(tmp_path, lambda x: {"y": x}, spec([None, *shape]))
+    files = [picture(1, 20, 30, tf.io.encode_png), picture(2, 9, 9, channels=1), picture(3, 7, 9)]
+    rows = predict(model, files, decode={"x": "image"}, image_scale=255)
+    for row, file in zip(rows, files, strict=True):
+        pixels = tf.io.decode_image(file, 3)
+        if shape[-1] == 4:
+            pixels = tf.pad(pixels, [[0, 0], [0, 0], [0, 1]], constant_values=255)
+        elif 3 not in shape:
+            pixels = tf.image.rgb_to_grayscale(pixels)
+        pixels = tf.image.resize(pixels, (8, 6)).numpy()
+        expected = pixels.transpose(2, 0, 1) if shape[1:] == [8, 6] else pixels.reshape(shape)
+        np.testing.assert_allclose(row["y"], expected, 1e-6)
+
+
+@pytest.mark.parametrize("wanted", ["RGB", "RGBA"])
+def test_every_format_with_or_without_transparency_gives_pillow_s_pixels(tmp_path, wanted):
+    model = export(tmp_path, lambda x: {"y": x}, spec([None, None, None, len(wanted)], "uint8"))
+    source = Image.fromarray(np.random.default_rng(0).integers(1, 255, (5, 7, 4), np.uint8))
+    kinds = {"PNG": "L LA P RGB RGBA", "GIF": "L", "BMP": "L RGB", "WEBP": "RGB RGBA"}
+    files = []
+    for kind, modes in kinds.items():
+        for mode in modes.split():
+            files.append(io.BytesIO())
+            source.convert(mode).save(files[-1], kind, lossless=True)
+    rows = predict(model, [file.getvalue() for file in files])
+    assert [row["y"] for row in rows] == [
+        np.asarray(Image.open(file).convert(wanted)).tolist() for file in files
+    ]
+    for damaged in (b"", b"RI", files[-1].getvalue()[:30]):
+        with pytest.raises(tfio.DataError, match="the record is not a whole JPEG"):
+            predict(model, [damaged])
+
+
+@pytest.mark.parametrize("dtype", ["string", "bool", "int16", "float16", "bfloat16", "complex64"])
+def test_serialized_tensors_of_any_type(tmp_path, dtype):
+    def serve(x):
+        return {"y": tf.strings.length(x) if dtype == "string" else tf.cast(x, tf.float32)}
+
+    model = export(tmp_path, serve, spec([None, 2], dtype))
+    values = [["", "é"], ["\0", "a"]] if dtype == "string" else tf.cast([[0, 1], [1, 1]], dtype)
+    cells = [{"x": tf.io.serialize_tensor(row).numpy()} for row in values]
+    rows = predict(model, cells, decode={"x": "tensor"})
+    assert [row["y"] for row in rows] == serve(values)["y"].numpy().tolist()
+
+
+def test_a_key_with_a_model_s_name_goes_to_that_model_alone(scaler):
+    models = {"old": scaler, "new": scaler}
+    for constants in ({"k": 2, "new.k": 3}, {"new.k": 3, "k": 2}, {"old.k": 2, "new.k": 3}):
+        assert predict(models, [5.0], constants=constants) == [{"old.y": 10, "new.y": 15}]
+    with pytest.raises(tfio.OptionError, match=r"names older\.k, which no model has"):
+        predict(models, [5.0], constants={"older.k": 2})
+
+
+def test_a_gap_is_filled_with_a_value_that_its_column_cannot_hold(scaler):
+    table = pa.table({"x": pa.array([1, None], "int8")})
+    for value in (0.5, 1000):
+        scored = tfio.predict_table(scaler, table, fill={"x": value}, constants={"k": 2}, keep="x")
+        assert scored.to_pydict() == {"x": [1, None], "y": [2, 2 * value]}

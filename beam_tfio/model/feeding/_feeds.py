@@ -133,8 +133,9 @@ def _decoded(plan: Plan, spec: TensorSpec, feed: Feed, encoding: str) -> Cells:
         layout = plan.images.layout_for(spec, plan.batched)
         return decode_images(cells, layout, plan.load_options.threads)
     except BadRowsError as error:
+        source = "the record" if feed.is_records else feed.source
         reasons = {
-            row: f"{feed.source} {why}, for the input {spec}" for row, why in error.reasons.items()
+            row: f"{source} {why}, for the input {spec}" for row, why in error.reasons.items()
         }
         raise BadRowsError.of(reasons) from None
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tensorflow import Tensor, TensorArray
 
 _CHANNELS = (1, 3, 4)
+_PNG, _WEBP = b"\x89PNG", b"RIFF"
 
 _Decode = Callable[[Sequence[bytes]], tuple[np.ndarray, np.ndarray]]
 """Gives the values of all images end to end, and each one's shape."""
@@ -95,7 +96,9 @@ class Images:
 
 
 def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | None) -> Cells:
-    decode = _decoder(layout, threads or cores())
+    # The graph that minds alpha takes longer to build, and few jobs need it.
+    minds_alpha = layout.channels == 4 or any(file.startswith(_WEBP) for file in files)
+    decode = _decoder(layout, minds_alpha, threads or cores())
     try:
         values, shapes = decode(files)
     except DataError:  # TensorFlow does not say which file it was.
@@ -106,13 +109,33 @@ def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | No
     return [image.reshape(shape) for image, shape in zip(images, shapes, strict=True)]
 
 
-def _pixels(file: object, layout: PixelLayout) -> "Tensor":
+def _decoded(file: "Tensor", channels: int) -> "Tensor":
     tf = tensorflow()
-    # Only some formats can be decoded as grey, or given an alpha channel.
-    channels = 3 if layout.channels == 1 else layout.channels
     image = tf.io.decode_image(file, channels, expand_animations=False)
-    image = tf.ensure_shape(image, [None, None, None])
-    if layout.channels == 1:
+    return tf.ensure_shape(image, [None, None, None])
+
+
+def _decoded_with_alpha(file: "Tensor", channels: int) -> "Tensor":
+    """TensorFlow cannot drop a WebP's alpha, nor add one to most formats."""
+    tf = tensorflow()
+
+    def converted() -> "Tensor":
+        image = _decoded(file, 0)
+        if channels == 3:
+            return image[..., :3]
+        opaque = 255 * tf.ones_like(image[..., :1])
+        colours = tf.broadcast_to(image[..., :3], [*tf.unstack(tf.shape(image)[:2]), 3])
+        return tf.concat([colours, image[..., 3:], opaque], -1)[..., :4]
+
+    magic = tf.strings.substr(file, 0, 4)
+    is_direct = tf.not_equal(magic, _WEBP) if channels == 3 else tf.equal(magic, _PNG)
+    return tf.cond(is_direct, lambda: _decoded(file, channels), converted)
+
+
+def _pixels(file: "Tensor", layout: PixelLayout, minds_alpha: bool) -> "Tensor":
+    tf = tensorflow()
+    image = (_decoded_with_alpha if minds_alpha else _decoded)(file, max(layout.channels, 3))
+    if layout.channels == 1:  # Only some formats can be decoded as grey.
         image = tf.image.rgb_to_grayscale(image)
     image = tf.image.resize(image, layout.size) if layout.size else image
     if "float" in layout.dtype:
@@ -125,18 +148,19 @@ def _pixels(file: object, layout: PixelLayout) -> "Tensor":
 
 
 @functools.lru_cache(8)
-def _decoder(layout: PixelLayout, threads: int) -> _Decode:
+def _decoder(layout: PixelLayout, minds_alpha: bool, threads: int) -> _Decode:
     """Builds a decoder that takes a whole batch in one call, so its threads never need the GIL."""
     tf = tensorflow()
 
     def add(
         row: "Tensor", values: "TensorArray", shapes: "TensorArray"
     ) -> "tuple[Tensor, TensorArray, TensorArray]":
-        image = _pixels(files[row], layout)
+        image = _pixels(files[row], layout, minds_alpha)
         return (
             row + 1,
             values.write(row, tf.reshape(image, [-1])),
-            shapes.write(row, tf.shape(image, tf.int64)),
+            # Without the cast, TensorFlow logs a failed inference of the list's type.
+            shapes.write(row, tf.cast(tf.shape(image), tf.int64)),
         )
 
     with tf.Graph().as_default() as graph, tf.device("/CPU:0"):
