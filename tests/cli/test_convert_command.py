@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,15 @@ import pytest
 import tensorflow as tf
 
 import beam_tfio as tfio
-from tests.support.oracles import example, json_lines, numbered, sequence_example, write
+from tests.support.oracles import (
+    example,
+    flipped,
+    framed,
+    json_lines,
+    numbered,
+    sequence_example,
+    write,
+)
 from tests.support.running import cli, cli_process
 
 
@@ -353,3 +362,26 @@ def test_the_report_and_the_failure_files_do_not_rest_on_a_runner_s_counters(tmp
     report = convert(tmp_path / "t.csv", tmp_path / "o", "--max-errors", 1).out
     assert "rows in      2\nrows out     1\nrows failed  1" in report
     assert len(json_lines(tmp_path, "o.failures-*")) == 1
+
+
+def test_the_report_counts_what_was_passed_over_or_guarded(tmp_path):
+    (tmp_path / "in.csv").write_text("id,text\n1,=1+1\n,\n2,plain\n")
+    for number, flags in enumerate([(), ("--resume",)]):
+        out = convert(tmp_path / "in.csv", tmp_path / f"{number}/p", "--format", "csv", *flags).out
+        assert re.search(r"blank +1 row of empty cells", out)
+        assert re.search(r"guarded +1 cell that a spreadsheet would run", out)
+    records = [example(n=n) for n in range(3)]
+    (tmp_path / "shard").write_bytes(flipped(framed(records), len(framed(records[:1])) + 14))
+    out = convert(tmp_path / "shard", tmp_path / "out/p", "--on-corrupt", "skip").out
+    assert re.search(rf"skipped +1 damaged place, {len(framed(records[1:2]))} ", out)
+    assert re.search(r"rows out +2\n", out)
+
+
+def test_a_set_that_gets_no_rows_is_pointed_out(tmp_path):
+    (tmp_path / "in.csv").write_text("id\n" + "".join(f"{n}\n" for n in range(400)))
+    split = "--split", "a=0.5,b=0.5", "--split-by", "id", "--format", "csv"
+    convert(tmp_path / "in.csv", tmp_path / "first/p", *split)
+    # Away from its manifest, nothing says that the file is a set of a split.
+    again = next(tmp_path.glob("first/p-a-*")).rename(tmp_path / "a.csv")
+    assert "another --split-seed" in convert(again, tmp_path / "second/p", *split).err
+    assert convert(again, tmp_path / "third/p", *split, "--split-seed", 1).err == ""

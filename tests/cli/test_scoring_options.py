@@ -205,3 +205,43 @@ def test_the_report_s_time_includes_its_start_up(monkeypatch):
         re.search(rf"{name} +([\d.]+) s", report)[1] for name in ("time", "start-up")
     )
     assert float(whole) >= float(start_up) >= 0.5
+
+
+def test_sources_survive_a_function_of_the_user_s(doubler):
+    Path("steps.py").write_text("def last(table):\n    return table[-1:]\n")
+    flags = "--model", doubler, "--map", "steps.py:last", "--with-source", "--keep", "id"
+    assert predict(*flags).status == 0
+    (row,) = rows()
+    assert row.pop("source_file").endswith("in.csv")
+    assert row == {"source_offset": 3, "id": 2, "y": 3}
+
+
+def test_the_first_rows_show_their_faults_before_the_job_runs(doubler):
+    Path("in.csv").write_text("id,x\n1,0.5\n2,much\n")
+    refused = predict("--model", doubler)
+    assert refused.status == 1
+    assert re.search(r"in\.csv.* 3\b.*--max-errors", refused.err)
+    assert not Path("out").exists()
+
+
+def test_a_kept_field_that_no_row_has_is_pointed_out(doubler):
+    Path("in.jsonl").write_text('{"x": 1}\n')
+    ran = predict("--model", doubler, "--keep", "idd", source="in.jsonl")
+    assert "'idd'" in ran.err
+
+
+def test_an_append_with_no_new_file_runs_no_model(doubler):
+    flags = "predict", "--model", doubler, "--input", "in.csv", "--output", "out/p", "--append"
+    assert "rows out" in cli(*flags).out
+    again = cli(*flags)
+    assert (again.status, "rows out" in again.out, rows()) == (0, False, [{"y": 1}, {"y": 3}])
+
+
+def test_a_dry_run_shows_the_top_classes():
+    model = export("model", lambda x: {"scores": x}, spec([None, 3]))
+    shown = predict("--model", model, "--inputs", "x=id,a,x", "--top-k", 2, "--dry-run").out
+    assert re.findall(r"scores +its top 2 +(\w+)", shown) == ["top_classes", "top_scores"]
+
+
+def test_the_command_tells_its_version():
+    assert cli("--version")[:2] == (0, f"beam-tfio {version('beam-tfio')}\n")

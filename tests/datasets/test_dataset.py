@@ -304,3 +304,19 @@ def test_cat_chooses_rows_and_columns_of_shards(sets):
         cli("cat", sets / "foreign", "--where", "id % 1000 = 5", "--columns", "id", "-n", 2).out
         == '{"id":5}\n{"id":1005}\n'
     )
+
+
+@KINDS
+def test_a_row_of_a_part_that_is_too_large_to_keep(sets, kind, monkeypatch):
+    monkeypatch.setattr("beam_tfio.datasets.access._rows._MOST_CACHED_BYTES", 0)
+    data, positions = tfio.open_dataset(sets / kind), [ROWS - 1, 0, 69, 70, 1500, 1499]
+    assert [data[position]["id"] for position in positions] == positions
+
+
+def test_fill_reaches_into_lists_and_empty_columns(tmp_path):
+    path = as_parquet(tmp_path / "in", ids=[[1, None], [None, 4]], nothing=pa.nulls(2))
+    (batch,) = tfio.open_dataset(path).to_tf_dataset(2, fill={"ids": 0, "nothing": 7})
+    assert {name: tensor.numpy().tolist() for name, tensor in batch.items()} == {
+        "ids": [[1, 0], [0, 4]],
+        "nothing": [7, 7],
+    }

@@ -472,3 +472,47 @@ def test_off_this_machine_the_workers_find_the_types(monkeypatch):
         == 0
     )
     assert json_lines(Path("out"), "p-*") == [{"x": 2.5, "late": "a"}]
+
+
+@pytest.mark.parametrize("mode", ["none", "name"])
+@pytest.mark.parametrize("in_checkpoint", [False, True])
+def test_a_delta_table_with_renamed_columns_is_refused(mode, in_checkpoint):
+    as_parquet("in/p.parquet", x=[1])
+    settings = {"delta.columnMapping.mode": mode}
+    delta_commit(0, {"metaData": {"configuration": settings}}, {"add": {"path": "p.parquet"}})
+    if in_checkpoint:
+        kind = pa.struct({"configuration": pa.map_(pa.string(), pa.string())})
+        as_parquet(
+            f"in/_delta_log/{0:020}.checkpoint.parquet",
+            metaData=pa.array([{"configuration": settings}, None], kind),
+            add=[None, {"path": "p.parquet"}],
+        )
+        delta_commit(0)
+    if mode == "none":
+        assert read("in") == [{"x": 1}]
+    else:
+        with pytest.raises(tfio.DataError, match="renamed columns"):
+            read("in")
+
+
+def test_avro_maps_keep_their_entries():
+    counts = {"type": "map", "values": ["null", {"type": "array", "items": "long"}]}
+    rows = [{"m": {"a": [1], "b": None}}, {"m": {}}, {"m": None}]
+    as_avro("in.avro", {"m": ["null", counts]}, rows)
+    assert (
+        cli("convert", "--input", "in.avro", "--output", "out/p", "--format", "parquet").status == 0
+    )
+    for pattern in ("in.avro", "out"):
+        assert [row["m"] and dict(row["m"]) for row in read(pattern)] == [rows[0]["m"], [], None]
+
+
+def test_spark_s_far_times_inside_lists_and_structs():
+    far, near = datetime.datetime(9999, 12, 31), datetime.datetime(2020, 1, 2, 3, 4, 5, 6)
+    rows = [{"span": {"start": near, "ends": [near, far]}, "n": 1}]
+    pq.write_table(
+        pa.Table.from_pylist(rows),
+        "in.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    assert read("in.parquet") == rows

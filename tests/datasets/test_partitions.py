@@ -318,3 +318,20 @@ def test_a_key_that_cannot_name_a_folder(key, message):
         "k",
     )
     assert (ran.status, message in ran.err, list(Path().glob("out/*"))) == (1, True, [])
+
+
+@pytest.mark.parametrize("most_spilled", [0, 1 << 30])
+def test_records_with_no_manifest_are_partitioned_unchanged(monkeypatch, most_spilled):
+    monkeypatch.setattr("beam_tfio.datasets._partition_writer.HELD_BYTES", 1)
+    monkeypatch.setattr("beam_tfio.datasets._partition_writer._MOST_SPILLED_BYTES", most_spilled)
+    keys = {"a": b"a", "%C3%A9": "é".encode(), "__HIVE_DEFAULT_PARTITION__": None}
+    records = {name: [example(id=n, k=key) for n in range(3)] for name, key in keys.items()}
+    for index in range(3):
+        write(Path(f"in-{index}"), [some[index] for some in records.values()])
+    rows = pipeline() | tfio.ReadFromTFRecord("in-*")
+    collect(rows | tfio.WriteToTFRecord("out/p", partition_by=["k"]))
+    written = {
+        folder.name.removeprefix("k="): sorted(tfio.read_records(f"{folder}/p-*"))
+        for folder in Path("out").glob("k=*")
+    }
+    assert written == records

@@ -389,3 +389,21 @@ def test_parquet_reads_are_retried_and_a_dead_store_is_not_called_damage(faulty)
     Hook.before = staticmethod(lambda call, path: drop(call, path, 10**9))
     with pytest.raises(tfio.StorageError):
         tfio.ReadFromTable(url)
+
+
+def test_json_lines_with_many_columns_are_read_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("beam_tfio.tables._jsonl_reader._MOST_CELLS", 6)
+    rows = [{"a": n, "b": str(n)} for n in range(10)]
+    lines = [json.dumps(row) + "\n" for row in rows]
+    for text in ("".join(lines), "".join(lines[:9]), "".join(lines).rstrip()):
+        assert read(tmp_path / "t.jsonl", text) == rows[: text.count("{")]
+    with pytest.raises(tfio.DataError, match="line 8"):
+        read(tmp_path / "t.jsonl", "".join(lines).replace("7,", "7.5,"), {"a": "int64"})
+
+
+def test_pairs_in_some_json_lines_and_longer_lists_in_others(tmp_path):
+    rows = [{"x": [[1, 2]]}, {"x": [[0.5, 4, 5]]}]
+    for number, row in enumerate(rows):
+        # The blank line keeps the file from Arrow's parser.
+        (tmp_path / f"{number}.jsonl").write_text(f"\n{json.dumps(row)}\n")
+    assert list(tfio.open_dataset(tmp_path)) == rows

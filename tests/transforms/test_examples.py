@@ -13,7 +13,7 @@ import tensorflow as tf
 import beam_tfio as tfio
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.examples._rows import rows_to_records
-from tests.support.oracles import COMPRESS, example, sequence_example, write
+from tests.support.oracles import COMPRESS, example, framed, sequence_example, write
 from tests.support.running import collect, counter, pipeline, run, workers
 
 MOMENT = datetime.datetime(2024, 1, 2, 3, 4, 5, 678000)
@@ -244,3 +244,36 @@ def test_a_tree_of_files(store):
         {"content_bytes": b"dog/small/b[1].jpg", "label": "dog/small", "name": "b[1].jpg"},
         {"content_bytes": b"loose.jpg", "label": None, "name": "loose.jpg"},
     ]
+
+
+@pytest.mark.parametrize("with_source", [False, True])
+def test_large_blocks_are_decoded_in_order_around_their_bad_records(tmp_path, with_source):
+    count, bad = 900, {0, 450, 451, 899}
+    records = [example(id=b"?" if n in bad else n, text=b"x" * 4000) for n in range(count)]
+    for half, some in enumerate((records[:450], records[450:])):
+        write(tmp_path / f"in-{half}", some)
+    read = pipeline() | tfio.ReadFromTFRecord(tmp_path / "in-*", with_source=with_source)
+    decode = tfio.DecodeExamples(schema={"id": "int64", "text": "bytes"})
+    _, rows, failures = run(*(read | decode.with_exception_handling()))
+    ids = [(row[1] if with_source else row)["id"] for row in rows]
+    assert sorted(ids) == sorted(set(range(count)) - bad)
+    assert [n for n in ids if n < 450] == list(range(1, 450))
+    assert sorted(failure.instance for failure in failures) == sorted(records[n] for n in bad)
+    if with_source:
+        size = len(framed(records[200:201]))
+        places = {row["id"]: source for source, row in rows}
+        assert places[449].offset - places[200].offset == 249 * size
+        assert places[600].file.endswith("in-1")
+
+
+def test_flattening_reaches_the_lists_inside_a_struct():
+    rows = [{"user": {"boxes": [[1, 2], [], [3]], "age": 4}}]
+    (record,) = encoded(rows, flatten=True)
+    assert parsed(record) == parsed(example(**{"user.boxes": [1, 2, 3], "user.age": 4}))
+
+
+def test_a_kept_feature_of_one_value_or_many_is_stored_as_lists(tmp_path, doubler):
+    shard = write(tmp_path / "in", [example(x=1.0, tags=b"a"), example(x=2.0, tags=[b"b", b"c"])])
+    rows = pipeline() | tfio.ReadFromTFRecord(shard) | tfio.Predict(doubler, keep="tags")
+    collect(rows | tfio.WriteToExamples(tmp_path / "out/p"))
+    assert [row["tags"] for row in tfio.open_dataset(tmp_path / "out")] == [[b"a"], [b"b", b"c"]]

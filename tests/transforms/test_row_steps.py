@@ -371,3 +371,20 @@ def test_a_failed_job_leaves_the_garbage_collector_as_it_was():
     with pytest.raises(Exception, match="The threshold is 200000"):
         collect(pipeline() | beam.Create([{"x": 1}]) | tfio.MapBatches(fail))
     assert gc.get_threshold() == before
+
+
+@pytest.mark.parametrize("with_source", [False, True])
+def test_batches_of_a_given_size_are_filled_across_blocks(tmp_path, with_source):
+    path = as_parquet(tmp_path / "in.parquet", id=range(50))
+    rows = (
+        pipeline()
+        | tfio.ReadFromTable(path, with_source=with_source)
+        | "Cut" >> tfio.MapBatches(lambda table: table, batch_size=7)
+        | tfio.MapBatches(lambda t: t.append_column("n", [[len(t)] * len(t)]), batch_size=20)
+    )
+    found = collect(rows)
+    if with_source:
+        assert [row["source_offset"] for row in found] == list(range(1, 51))
+    assert [(row["id"], row["n"]) for row in found] == [
+        (n, 20 if n < 40 else 10) for n in range(50)
+    ]

@@ -107,3 +107,24 @@ def test_equal_rows_are_spread(tmp_path):
     (order,) = shuffled(tmp_path, [0] * 2000 + [1] * 2000)
     assert Counter(order) == {0: 2000, 1: 2000}
     assert len(list(itertools.groupby(order))) == pytest.approx(2000, rel=0.1)
+
+
+def test_a_float_with_an_exponent_is_the_same_key_as_its_integer(tmp_path):
+    users = [n << 60 for n in range(-7, 8)] + [10**n for n in range(15, 19)]
+    ids = range(len(users))
+    for seed in range(3):
+        as_floats = table(tmp_path, id=ids, user=list(map(float, users)))
+        found = in_first_set(as_floats, by="user", seed=seed)
+        assert found == in_first_set(table(tmp_path, id=ids, user=users), by="user", seed=seed)
+
+
+def test_a_shuffle_keeps_each_row_with_its_source(tmp_path):
+    path = as_parquet(tmp_path / "in.parquet", id=range(50), same=[0] * 50)
+
+    def shuffled(column):
+        rows = pipeline() | tfio.ReadFromTable(path, columns=[column], with_source=True)
+        return [(source.offset, row[column]) for source, row in collect(rows | tfio.Shuffle())]
+
+    assert shuffled("id") != sorted(shuffled("id")) == [(n + 1, n) for n in range(50)]
+    # Equal rows are told apart by their sources.
+    assert shuffled("same") != sorted(shuffled("same")) == [(n + 1, 0) for n in range(50)]

@@ -259,3 +259,17 @@ def test_flattening_leaves_other_columns_their_types(tmp_path):
         _ = p | tfio.ReadFromTable(source) | tfio.WriteToExamples(tmp_path / "out", flatten=True)
     rows = collect(pipeline() | tfio.ReadExamples(tmp_path / "out-*"))
     assert rows == [{"grid": [1, 2, 3], "day": MOMENT.date()}]
+
+
+def test_flatten_joins_inferred_types_with_stated_ones(tmp_path):
+    (tmp_path / "a.csv").write_text("id,price\n1,0.5\n")
+    small = as_parquet(tmp_path / "b.parquet", id=pa.array([2], "int8"), tag=pa.nulls(1, "string"))
+    p = pipeline()
+    parts = [
+        p | "Text" >> tfio.ReadFromTable(tmp_path / "a.csv"),
+        p | "Columns" >> tfio.ReadFromTable(small) | tfio.Select(),
+    ]
+    rows = parts | beam.Flatten() | beam.Filter(bool)
+    collect(rows | tfio.WriteToTable(tmp_path / "out", format="parquet"))
+    expected = pa.table({"id": [1, 2], "price": [0.5, None], "tag": pa.nulls(2, "string")})
+    assert parquet_at(tmp_path / "out").sort_by("id").select(expected.column_names) == expected
