@@ -6,9 +6,11 @@ import tempfile
 from pathlib import Path
 
 import apache_beam as beam
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from apache_beam.utils.timestamp import Timestamp
 from hypothesis import Phase, given, settings
 
 import beam_tfio as tfio
@@ -178,6 +180,54 @@ def test_pandas_missing_values_are_nulls(tmp_path):
         _ = elements | "Text" >> tfio.WriteToTable(tmp_path / "text")
     assert parquet_at(tmp_path / "out").to_pylist() == [{"n": None, "at": None}, rows[1]]
     assert json_lines(tmp_path, "text-*")[0] == {"n": None, "at": None}
+
+
+def column_written(prefix, values, writer="parquet"):
+    rows = pipeline() | beam.Create([{"x": value} for value in values], reshuffle=False)
+    collect(rows | WRITERS[writer](prefix))
+    return read_back(prefix, writer)["x"].combine_chunks()
+
+
+@pytest.mark.parametrize("writer", ["parquet", "examples"])
+@pytest.mark.parametrize(
+    ("values", "counts", "data_type"),
+    [
+        (
+            [Timestamp(1.5), None, Timestamp(-1)],
+            [1_500_000, None, -(10**6)],
+            pa.timestamp("us", "UTC"),
+        ),
+        (
+            [np.datetime64(2, "ms"), None, np.datetime64(1, "ns")],
+            [2 * 10**6, None, 1],
+            pa.timestamp("ns"),
+        ),
+        ([np.datetime64(2, "m"), np.datetime64("NaT", "h")], [120, None], pa.timestamp("s")),
+        ([np.timedelta64(2, "D"), None], [172_800, None], pa.duration("s")),
+    ],
+)
+def test_beam_s_and_numpy_s_times_are_written(tmp_path, writer, values, counts, data_type):
+    written = column_written(tmp_path / "out", values, writer)
+    assert written.cast(data_type) == pa.array(counts, data_type)
+
+
+@pytest.mark.skipif(not hasattr(Timestamp, "NANOS_PRECISION"), reason="It has no nanoseconds.")
+def test_beam_s_nanoseconds_are_kept(tmp_path):
+    written = column_written(tmp_path / "out", [Timestamp(1, 1, 9), Timestamp(2)])
+    assert written == pa.array([10**9 + 1, 2 * 10**9], pa.timestamp("ns", "UTC"))
+
+
+@pytest.mark.parametrize(
+    ("writer", "values"),
+    [
+        ("parquet", [np.datetime64(1, "ns"), np.datetime64("9000-01-01", "s")]),
+        ("parquet", [np.timedelta64(1, "ns"), np.timedelta64(200_000, "D")]),
+        ("jsonl", [np.timedelta64(1, "M")]),
+    ],
+)
+def test_a_numpy_time_is_refused_where_it_would_change(tmp_path, writer, values):
+    with pytest.raises(tfio.DataError, match="'x'"):
+        column_written(tmp_path / "out", values, writer)
 
 
 def shards(directory, name, floats="exact", **columns):

@@ -138,6 +138,8 @@ def _family(kind: type) -> str:
         return "structs"
     if hasattr(kind, "SerializeToString"):
         return "text"
+    if hasattr(kind, "to_rfc3339"):
+        return "Beam's timestamps"
     families = (name for bases, name in _FAMILIES.items() if issubclass(kind, bases))
     return next(families, kind.__name__)
 
@@ -165,6 +167,8 @@ def _infer(values: list[Any], like: pa.DataType, is_certain: bool) -> pa.Array:
         array = _numbers(values, classes, like)
     elif family in ("timestamps", "durations", "times"):
         array = _times(values, classes, family, like if is_certain else _NULL)
+    elif family == "Beam's timestamps":
+        array = _beam_times(values)
     else:
         array = pa.array(values)
     return _narrowed(array, like) if is_certain else array
@@ -220,7 +224,7 @@ def _times(values: list[Any], classes: set[type], family: str, like: pa.DataType
     if scalars := [value for value in present if isinstance(value, pa.Scalar)]:
         return pa.array(values, scalars[0].type)
     if any(issubclass(kind, np.generic) for kind in classes):
-        return pa.array(np.array(values) if len(classes) == 1 else values)
+        return _numpy_times(values, present) if len(classes) == 1 else pa.array(values)
     if family == "times":
         if any(value.tzinfo for value in present):
             raise TypeError("it holds a time of day with a time zone")
@@ -239,6 +243,27 @@ def _times(values: list[Any], classes: set[type], family: str, like: pa.DataType
         raise TypeError("it holds times with a time zone and times without")
     zone = pa.scalar(present[0]).type.tz if len(set(map(str, zones))) == 1 else "UTC"
     return pa.array(values, pa.timestamp(unit, zone))
+
+
+def _numpy_times(values: list[Any], present: list[Any]) -> pa.Array:
+    dtypes = {value.dtype for value in present}
+    dtype = np.result_type(*dtypes)
+    unit = np.datetime_data(dtype)[0]
+    if unit in ("h", "m") or (dtype.kind == "m" and unit in ("W", "D")):  # Arrow lacks these.
+        dtype = np.dtype(f"{dtype.kind}8[s]")
+    for own in dtypes - {dtype}:  # In a finer unit, a far time wraps around.
+        some = np.array([value for value in present if value.dtype == own])
+        if not np.array_equal(some.astype(dtype).astype(own), some, equal_nan=True):
+            raise OverflowError(f"some are too far off for {dtype}")
+    return pa.array(np.array(values, dtype))
+
+
+def _beam_times(values: list[Any]) -> pa.Array:
+    texts = pa.array([None if value is None else value.to_rfc3339() for value in values])
+    try:
+        return texts.cast(pa.timestamp("us", "UTC"))
+    except pa.ArrowInvalid:
+        return texts.cast(pa.timestamp("ns", "UTC"))
 
 
 def nanoseconds_in(duration: datetime.timedelta) -> int:

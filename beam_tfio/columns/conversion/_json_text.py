@@ -30,7 +30,12 @@ from beam_tfio.columns._arrays import (
     with_nulls,
 )
 from beam_tfio.columns._schema import leaf_type
-from beam_tfio.columns.conversion._from_python import as_mapping, is_missing, nanoseconds_in
+from beam_tfio.columns.conversion._from_python import (
+    as_mapping,
+    from_python,
+    is_missing,
+    nanoseconds_in,
+)
 from beam_tfio.columns.conversion._to_python import to_python
 
 BASE64_START = '{"b64":'
@@ -102,8 +107,9 @@ def json_cells(column: pa.Array, name: str) -> pa.Array:
 def _simpler(value: object, name: str) -> Any:
     if is_missing(value):
         return None
-    if isinstance(value, (np.datetime64, np.timedelta64)) and "ns" in value.dtype.name:
-        return to_python(pa.array([value]))[0]  # Its own `tolist` would give a bare count.
+    # Where Python's own times cannot hold it, numpy gives a bare count.
+    if isinstance(value, (np.datetime64, np.timedelta64)) and isinstance(value.tolist(), int):
+        return to_python(from_python([value], name))[0]
     if isinstance(value, (np.ndarray, np.generic)):
         has_times = value.dtype.kind in "mM" and value.ndim
         return list(np.asarray(value)) if has_times else value.tolist()
