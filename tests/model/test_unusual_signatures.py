@@ -82,6 +82,14 @@ def test_a_hidden_feature_is_not_taken_from_the_field_that_inputs_replaces(
         predict(hidden_keys, [as_instance(x=1.5, n=1)], inputs={"n": "count"})
 
 
+def test_exact_floats_reach_a_hidden_vector_as_floats(tmp_path, hidden_keys):
+    rows = pipeline() | beam.Create([{"price": 1.5, "n": 4}])
+    records = rows | tfio.EncodeExamples(floats="exact")
+    collect(records | tfio.WriteToTFRecord(tmp_path / "p", manifest=True))
+    records = pipeline() | tfio.ReadFromTFRecord(tmp_path / "p-*")
+    assert collect(records | tfio.Predict(hidden_keys, inputs={"x": ["price"]})) == [{"y": 6}]
+
+
 def test_records_are_followed_through_a_group_of_tensors(tmp_path):
     def serve(examples):
         _, records = tf.identity_n([tf.constant("a"), examples])

@@ -63,6 +63,7 @@ def test_a_file_larger_than_one_request(store):
         ("set/part@*", "a b"),
         ("s?t/*", "a b"),
         ("*/part-00000*", "a"),
+        ("*/sub/part-*", "c"),
         ("set/**", "a b c"),
         ("**/part-00000*", "a c"),
         ("set/**.gz", "c"),

@@ -253,7 +253,10 @@ def _with_floats(feature: pa.Array, coded: pa.Field | None) -> pa.Array:
 
 
 def _parsed_as_floats(plan: Plan, parsing: ExampleParsing) -> set[str]:
-    floats = [name for name, feature in (parsing.features or {}).items() if feature.kind == FLOAT]
+    if parsing.features is None:  # Only a vector is then known to be of floats.
+        floats = _parsed_among(plan.vectors.keys(), plan, parsing)
+    else:
+        floats = {name for name, feature in parsing.features.items() if feature.kind == FLOAT}
     return {field for name in floats for field in plan.fields_for(name)}
 
 
