@@ -114,9 +114,17 @@ class Caller:
     def _answer(self, instances: Instances, prepared: Prepared | None = None) -> Answer:
         count, calls = len(instances), self.calls
         size = max(calls.fixed_size or count, calls.least_rows)
-        if prepared is None or prepared.instances is not instances or prepared.calls != calls:
-            prepared = self._prepared(_repeated_to(size, instances), calls)
-        call = self._call(prepared)
+        try:
+            if prepared is None or prepared.instances is not instances or prepared.calls != calls:
+                prepared = self._prepared(_repeated_to(size, instances), calls)
+            call = self._call(prepared)
+        except Regroup as regroup:
+            # The copies that fill the batch are in no group. Without them, a bad row gives its reason.
+            if count == 1:
+                self._prepared(instances, calls)
+                raise
+            groups = (group[group < count] for group in regroup.groups)
+            raise Regroup.into(list(filter(len, groups))) from None
         columns = {}
         for spec in self.plan.outputs.specs:
             parts = call.results[spec.name]

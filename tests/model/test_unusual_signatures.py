@@ -16,7 +16,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 import beam_tfio as tfio
 from tests.support.models import export, export_v1, spec
 from tests.support.oracles import example
-from tests.support.running import collect, pipeline
+from tests.support.running import collect, pipeline, run
 from tests.support.tables import as_parquet, parquet_at
 
 v1 = tf.compat.v1
@@ -28,6 +28,11 @@ def predict(model, instances, **options):
 
 def v1_signature(inputs, outputs):
     return {"serving_default": v1.saved_model.predict_signature_def(inputs, outputs)}
+
+
+@pytest.fixture(scope="module")
+def four_at_a_time(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("four"), lambda x: {"y": x}, spec([4, None], "int64"))
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +134,39 @@ def test_an_output_whose_length_depends_on_the_values(tmp_path, batch_size):
     instances = [[1, 0], [2, 3], [4, 5], [0, 0], [0, 6], [7, 8]]
     rows = predict(model, instances, batch_size=batch_size)
     assert [np.ravel(row["y"]).tolist() for row in rows] == [[1], [2, 3], [4, 5], [], [6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        [1, 2, 3],
+        [2**53, 0.0],
+        None,
+        [1, None],
+        ["a", "b"],
+        [0.5, 1],
+        [[1], [2, 3]],
+        [2**53 + 1, 0.0],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("before", [0, 1, 5])
+def test_an_odd_row_in_a_batch_that_is_filled_with_copies(four_at_a_time, odd, before):
+    rows = [{"x": [1, n]} for n in range(before)] + [{"x": odd}]
+    predicting = tfio.Predict(four_at_a_time).with_exception_handling()
+    _, good, failures = run(*(pipeline() | beam.Create(rows, reshuffle=False) | predicting))
+    fits = odd in ([1, 2, 3], [2**53, 0.0])
+    assert good == [{"y": row["x"]} for row in rows[: before + fits]]
+    assert [failure.instance for failure in failures] == rows[before + fits :]
+
+
+def test_an_optional_scalar_differs_by_row_in_a_batch_of_fixed_size(tmp_path):
+    def build():
+        x, k = v1.placeholder(tf.float32, [4]), v1.placeholder_with_default(1.0, [])
+        return v1_signature({"x": x, "k": k}, {"y": x * k})
+
+    rows = predict(export_v1(tmp_path / "model", build), [{"x": 2, "k": k} for k in (3, 4, 3)])
+    assert rows == [{"y": 6}, {"y": 8}, {"y": 6}]
 
 
 def test_a_quantized_output_gives_its_integers(tmp_path):

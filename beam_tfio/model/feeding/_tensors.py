@@ -172,9 +172,10 @@ def _stacked(column: Cells, spec: TensorSpec) -> np.ndarray:
     may_be_rounded = stacked.dtype.kind == "f" and spec.numpy_dtype.kind in "iu"
     if may_be_rounded and (np.abs(stacked) >= EXACT_IN_FLOAT64).any():
         # numpy makes floats of a mix of integers and floats, or of signed and huge integers.
-        if len(rows) > 1:
+        is_rounded = (np.array(rows, object) != stacked.astype(object)).any()
+        if is_rounded and len(rows) > 1:
             raise Regroup(range(len(rows)))
-        if (np.array(rows, object) != stacked.astype(object)).any():
+        if is_rounded:
             raise DataError("mixes floats with integers that a float cannot hold")
     return stacked
 
