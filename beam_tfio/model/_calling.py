@@ -74,6 +74,8 @@ class Caller:
         self._padded_like: dict[str, str] = {}
         """The outputs that have a step for each step of a padded input."""
         self._good_row: Instances | None = None
+        self._forms: set[tuple[str, bool]] = set()
+        """Each output with whether it went whole to a row."""
         if has_state and plan.leaves_doubt:
             self._run_rows_alone("its signature does not show a batch axis, and it has state")
 
@@ -131,6 +133,7 @@ class Caller:
             is_whole = spec.name in calls.whole or first_axis(spec, parts) != size
             if is_whole and size > 1 and (count > 1 or spec.name not in calls.whole):
                 raise _NotByRow(spec)
+            self._note_form(spec, is_whole)
             if not is_whole and spec.name in self._padded_like:
                 lengths = call.lengths[self._padded_like[spec.name]]
                 steps = parts[0][np.arange(parts[0].shape[1]) < lengths[:, None]]
@@ -276,6 +279,17 @@ class Caller:
         self._run_rows_alone(f"the first axis of its output {spec} is not the batch")
         if is_whole:
             self.calls = dataclasses.replace(self.calls, whole=self.calls.whole | {spec.name})
+
+    def _note_form(self, spec: TensorSpec, is_whole: bool) -> None:
+        """A detector's axis of boxes looks like the batch for a row with one box."""
+        is_new = (spec.name, is_whole) not in self._forms
+        if is_new and spec.shape and (spec.name, not is_whole) in self._forms:
+            _LOG.warning(
+                "The first axis of the output %s is not the batch, but was taken for it where its "
+                "length was that of the batch. Pass batched=False (--no-batched).",
+                spec,
+            )
+        self._forms.add((spec.name, is_whole))
 
     def _run_rows_alone(self, reason: str) -> None:
         if self.calls.rows_per_call != 1:

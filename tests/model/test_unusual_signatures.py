@@ -169,6 +169,20 @@ def test_an_optional_scalar_differs_by_row_in_a_batch_of_fixed_size(tmp_path):
     assert rows == [{"y": 6}, {"y": 8}, {"y": 6}]
 
 
+@pytest.mark.parametrize("shape", [[1, 4, 4, 3], [1, None, None, 3], [None, 4, 4, 3]], ids=str)
+def test_a_detector_keeps_its_axis_of_boxes_where_it_finds_one(tmp_path, shape, caplog):
+    model = export(tmp_path, lambda x: {"at": tf.where(x[0, :, :, 0] > 0)}, spec(shape, "uint8"))
+    counts, pictures = [1, 2, 1, 0], np.zeros((4, 4, 4, 3), np.uint8)
+    for pixels, count in zip(pictures, counts, strict=True):
+        pixels[3, :count] = 255
+    files = [tf.io.encode_png(pixels).numpy() for pixels in pictures]
+    rows = predict(model, files, batched=False)
+    assert rows == [{"at": [[3, column] for column in range(count)]} for count in counts]
+    assert not caplog.text
+    predict(model, files)
+    assert caplog.text.count("Pass batched=False") == 1
+
+
 def test_a_quantized_output_gives_its_integers(tmp_path):
     def serve(x):
         return {"y": tf.quantization.quantize(x, -1, 1, tf.qint8).output}

@@ -32,10 +32,17 @@ class PixelLayout(NamedTuple):
     are_channels_first: bool
     dtype: str
     white: float
+    is_batch_of_one: bool
+
+
+def _is_batch_of_one(spec: TensorSpec, is_batched: bool) -> bool:
+    """Whether a picture is the whole of an input that has a batch axis all the same."""
+    shape = spec.shape or ()
+    return not is_batched and len(shape) == 4 and shape[0] in (1, None)
 
 
 def looks_like_pixels(spec: TensorSpec, is_batched: bool) -> bool:
-    shape = (spec.shape or ())[is_batched:]
+    shape = (spec.shape or ())[is_batched or _is_batch_of_one(spec, is_batched) :]
     is_numeric = spec.layout == DENSE and (spec.dtype == "uint8" or spec.is_float)
     return (
         is_numeric and len(shape) == 3 and (shape[2] in (*_CHANNELS, None) or shape[0] in _CHANNELS)
@@ -62,10 +69,11 @@ class Images:
         return cls((pair[0], pair[1]), scale)
 
     def layout_for(self, spec: TensorSpec, is_batched: bool) -> PixelLayout:
+        is_batch_of_one = _is_batch_of_one(spec, is_batched)
         shape = (
             (None, None, None)
             if spec.shape is None
-            else spec.shape[is_batched and len(spec.shape) > 2 :]
+            else spec.shape[is_batch_of_one or (is_batched and len(spec.shape) > 2) :]
         )
         shape = (
             spec.shape
@@ -92,7 +100,8 @@ class Images:
             raise OptionError(
                 f"image_size (--image-size) is {size}, and the input {spec} has its own."
             )
-        return PixelLayout(size, channels or 3, is_first, spec.dtype or "uint8", self.scale or 255)
+        dtype, white = spec.dtype or "uint8", self.scale or 255
+        return PixelLayout(size, channels or 3, is_first, dtype, white, is_batch_of_one)
 
 
 def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | None) -> Cells:
@@ -103,6 +112,8 @@ def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | No
         values, shapes = decode(files)
     except DataError:  # TensorFlow does not say which file it was.
         raise BadRowsError.of(dict(bad_cells(decode, files))) from None
+    if layout.is_batch_of_one:
+        shapes = np.insert(shapes, 0, 1, axis=1)
     if layout.size and values.dtype.kind in "fiu":
         return tensor_array(values.reshape(len(files), *shapes[0]))
     images = np.split(values, shapes.prod(axis=1).cumsum()[:-1])
