@@ -14,7 +14,7 @@ from beam_tfio.model._calling import Answer, Caller, Prepared
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._prediction_log import INPUT_PREFIX
 from beam_tfio.model._scoring import Scoring
-from beam_tfio.model.feeding._batch_size import BatchSize
+from beam_tfio.model.feeding._batch_size import FIRST_ROWS, BatchSize
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import tensor_column
 from beam_tfio.model.feeding._feeds import Components
@@ -142,6 +142,10 @@ class ModelStep:
         if plan.pad or plan.decode or any(map(plan.takes_images, plan.inputs)):
             fed = sum(parts[0].nbytes for parts in answer.call.inputs.values())
             limits.append((_DECODED_GROWTH * self._scoring.max_batch_bytes, fed))
+            # Huge tensors of pixels cost page faults in decoding, which no call's time shows.
+            if any(map(plan.takes_images, plan.inputs)):
+                usual = max(self._scoring.max_batch_bytes, fed * FIRST_ROWS // count)
+                limits.append((usual, fed))
         for most, nbytes in limits:
             self._size.hold_below(max(1, most * count // max(nbytes, 1)))
 

@@ -324,3 +324,16 @@ def test_a_gap_is_filled_with_a_value_that_its_column_cannot_hold(scaler):
     for value in (0.5, 1000):
         scored = tfio.predict_table(scaler, table, fill={"x": value}, constants={"k": 2}, keep="x")
         assert scored.to_pydict() == {"x": [1, None], "y": [2, 2 * value]}
+
+
+@pytest.mark.parametrize(("room", "most"), [(50, 50), (16, 32), (2, 8)])
+def test_a_batch_of_pictures_grows_only_while_its_pixels_fit(tmp_path, room, most, monkeypatch):
+    monkeypatch.setattr("beam_tfio.model.feeding._batch_size._SHORT_CALL_SECONDS", 1000)
+
+    def serve(x):
+        return {"batch": tf.fill(tf.shape(x)[:1], tf.shape(x)[0])}
+
+    model = export(tmp_path, serve, spec([None, 128, 128, 3], "uint8"))
+    rows = predict(model, [picture(1, 4, 4)] * 400, max_batch_bytes=room * 128 * 128 * 3)
+    # The first batches are made before any has shown its size.
+    assert max(row["batch"] for row in rows[100:]) == most

@@ -2,7 +2,7 @@
 
 import math
 
-_FIRST_ROWS = 32
+FIRST_ROWS = 32
 # Below this, the cost for each call still counts, so a larger batch is sure to be better.
 _SHORT_CALL_SECONDS = 0.02
 _LEAST_SECONDS = _SHORT_CALL_SECONDS / 8
@@ -15,7 +15,7 @@ class BatchSize:
     """Grows while that pays. Past some size a model slows down, as its tensors leave the cache."""
 
     def __init__(self, ceiling: int, *, unit: int = 1, is_fixed: bool = False) -> None:
-        self.rows = ceiling if is_fixed else min(_FIRST_ROWS * unit, max(ceiling, unit))
+        self.rows = ceiling if is_fixed else min(FIRST_ROWS * unit, max(ceiling, unit))
         self._ceiling = ceiling
         self._seconds: list[float] = []
         self._seconds_at_half: float | None = None
