@@ -85,7 +85,8 @@ def _type_spec(tensor: "keras.KerasTensor | TypeSpec") -> "TypeSpec":
     if hasattr(tensor, "type_spec"):
         return tensor.type_spec
     if getattr(tensor, "ragged", False):
-        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, tensor.ragged_rank)
+        rank = getattr(tensor, "ragged_rank", None)  # Early versions of Keras 3 do not record it.
+        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, rank)
     return (tf.SparseTensorSpec if tensor.sparse else tf.TensorSpec)(tensor.shape, tensor.dtype)
 
 
