@@ -139,11 +139,12 @@ class ModelStep:
         if self._scoring.batch_size or self._caller.calls.fixed_size:
             return
         limits = [(_MOST_OUTPUT_BYTES, sum(column.nbytes for column in answer.columns.values()))]
-        if plan.pad or plan.decode or any(map(plan.takes_images, plan.inputs)):
+        takes_images = any(map(plan.takes_images, plan.inputs))
+        if plan.pad or plan.decode or takes_images:
             fed = sum(parts[0].nbytes for parts in answer.call.inputs.values())
             limits.append((_DECODED_GROWTH * self._scoring.max_batch_bytes, fed))
             # Huge tensors of pixels cost page faults in decoding, which no call's time shows.
-            if any(map(plan.takes_images, plan.inputs)):
+            if takes_images:
                 usual = max(self._scoring.max_batch_bytes, fed * FIRST_ROWS // count)
                 limits.append((usual, fed))
         for most, nbytes in limits:

@@ -6,12 +6,9 @@ import pytest
 import tensorflow as tf
 
 import beam_tfio as tfio
-from tests.support.models import export, export_v1, spec
+from tests.support.models import export, export_v1, spec, v1_signature
 from tests.support.oracles import example, sequence_example
-
-
-def predict(model, instances, **options):
-    return list(tfio.local_predict(model, instances, **options))
+from tests.support.running import predict
 
 
 def at_every_batch_size(model, instances, **options):
@@ -202,9 +199,7 @@ def test_an_input_with_a_default_is_optional(tmp_path):
     def build():
         v1 = tf.compat.v1
         x, k = v1.placeholder(tf.float32, [None]), v1.placeholder_with_default(10.0, [])
-        return {
-            "serving_default": v1.saved_model.predict_signature_def({"x": x, "k": k}, {"y": x * k})
-        }
+        return v1_signature({"x": x, "k": k}, {"y": x * k})
 
     model = export_v1(tmp_path, build)
     rows = [{"x": 1.0}, {"x": 1.0, "k": 2.0}, {"x": 1.0, "k": 3.0}, {"x": 2.0}]

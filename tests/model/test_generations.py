@@ -12,13 +12,10 @@ import tf_keras
 import beam_tfio as tfio
 from tests.support.models import export, export_v1, spec
 from tests.support.oracles import example
+from tests.support.running import predict
 
 v1 = tf.compat.v1
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
-
-
-def predict(model, instances, **options):
-    return list(tfio.local_predict(model, instances, **options))
 
 
 def assert_close(rows, expected):

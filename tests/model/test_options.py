@@ -18,11 +18,7 @@ from beam_tfio.model.feeding._images import decode_images
 from beam_tfio.model.loading import _load, _saved_model
 from tests.support.models import export, export_doubler, picture, spec
 from tests.support.oracles import example
-from tests.support.running import pipeline, run
-
-
-def predict(model, instances, **options):
-    return list(tfio.local_predict(model, instances, **options))
+from tests.support.running import pipeline, predict, run
 
 
 @pytest.fixture(scope="module")

@@ -14,20 +14,12 @@ import tf_keras
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import beam_tfio as tfio
-from tests.support.models import export, export_v1, spec
+from tests.support.models import export, export_v1, spec, v1_signature
 from tests.support.oracles import example
-from tests.support.running import collect, pipeline, run
+from tests.support.running import collect, pipeline, predict, run
 from tests.support.tables import as_parquet, parquet_at
 
 v1 = tf.compat.v1
-
-
-def predict(model, instances, **options):
-    return list(tfio.local_predict(model, instances, **options))
-
-
-def v1_signature(inputs, outputs):
-    return {"serving_default": v1.saved_model.predict_signature_def(inputs, outputs)}
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +117,10 @@ def test_two_inputs_of_unknown_rank_that_are_scalars(tmp_path):
 
 @pytest.mark.parametrize("batch_size", [None, 2, 3])
 def test_an_output_whose_length_depends_on_the_values(tmp_path, batch_size):
-    """Alone, the first row gives one value, as if the output had a batch axis."""
+    """Alone, the first row gives one value, as if the output had a batch axis.
+
+    The first batch has more values than rows. With as many, the rows would mix, as the manual says.
+    """
 
     def serve(x):
         return {"y": tf.boolean_mask(x, x > 0)}

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_keras
 
 import beam_tfio as tfio
-from tests.support.models import export, export_v1
+from tests.support.models import export, export_v1, v1_signature
 
 WIDTH = 3
 RANDOM = np.random.default_rng(0)
@@ -142,9 +142,7 @@ def test_an_input_with_a_default_in_some_rows(tmp_path):
 
     def build():
         x, k = v1.placeholder(tf.float32, [None, WIDTH]), v1.placeholder_with_default(10.0, [])
-        return {
-            "serving_default": v1.saved_model.predict_signature_def({"x": x, "k": k}, {"y": x * k})
-        }
+        return v1_signature({"x": x, "k": k}, {"y": x * k})
 
     factors = [None, 2.0, None, 3.0, 3.0, None, None]
     rows = [{"x": x} | ({"k": k} if k else {}) for x, k in zip(VECTORS, factors, strict=False)]

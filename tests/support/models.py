@@ -28,6 +28,13 @@ def export_v1(path, build, tags=("serve",), **builder_options):
     return str(path)
 
 
+def v1_signature(inputs, outputs):
+    """What `export_v1` needs of a graph that has only the default signature."""
+    import tensorflow.compat.v1 as v1
+
+    return {"serving_default": v1.saved_model.predict_signature_def(inputs, outputs)}
+
+
 def spec(shape, dtype="float32", name="x"):
     import tensorflow as tf
 

@@ -62,6 +62,12 @@ def collect(collection):
     return run(collection)[1]
 
 
+def predict(model, instances, **options):
+    from beam_tfio import local_predict
+
+    return list(local_predict(model, instances, **options))
+
+
 def counter(result, name):
     counters = result.metrics().query()["counters"]
     return sum(metric.result for metric in counters if metric.key.metric.name == name)

@@ -180,7 +180,7 @@ def _as_examples(plan: Plan, rows: Rows, parsing: ExampleParsing) -> Records:
         added = _parsed_among(plan.fields.keys(), plan, parsing) | _changed_features(plan, parsing)
         columns = {
             name: from_python(cells, name) if isinstance(cells, list) else cells
-            for name in [*rows.field_names(), *sorted(added)]
+            for name in dict.fromkeys([*rows.field_names(), *sorted(added)])
             if (cells := column_for(name, "float32")) is not None
         }
         batch = RowBatch.of(columns, len(rows)).typed()
