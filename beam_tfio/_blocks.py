@@ -146,7 +146,8 @@ class PackedBlock(Block):
         return type(self)(self.data, self.bounds[start : stop + 1])
 
     def take(self, indices: Indices) -> Self:
-        starts, ends = self.bounds[indices], self.bounds[indices + 1]
+        starts = self.bounds[indices]
+        ends = self.bounds[indices + 1]
         pieces = map(self.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
         return type(self)(b"".join(pieces), bounds_of(ends - starts))
 

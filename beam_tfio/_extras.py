@@ -1,5 +1,6 @@
 """Importing optional dependencies."""
 
+import importlib.util
 from types import ModuleType
 
 from beam_tfio._collector import import_large
@@ -20,3 +21,9 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise missing_extra(purpose, error.name or module, extra) from None
+
+
+def require_extra(module: str, *, extra: str, purpose: str) -> None:
+    """Fails as `import_extra` would, without the time that the import takes."""
+    if importlib.util.find_spec(module) is None:
+        raise missing_extra(purpose, module, extra)

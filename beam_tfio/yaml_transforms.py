@@ -24,7 +24,8 @@ from beam_tfio.transforms.yaml._schema_rows import with_hints, with_schema
 class _Step(beam.PTransform[Any, Any]):
     def __init__(self, path: Any, **options: Any) -> None:
         super().__init__()
-        self._path, self._options = path, options
+        self._path = path
+        self._options = options
 
 
 class _Sink(_Step):
@@ -145,7 +146,8 @@ class WriteToEvents(_Step):
         self._kind = kind
 
     def expand(self, rows: PCollection) -> Any:
-        row_type, given = ROW_TYPES[self._kind], set(_rows.fields_of(rows))
+        row_type = ROW_TYPES[self._kind]
+        given = set(_rows.fields_of(rows))
         wanted = set(row_type._fields)
         if not wanted - set(row_type._field_defaults) <= given <= wanted:
             raise OptionError(
@@ -170,7 +172,8 @@ class Predict(beam.PTransform[Any, Any]):
         scoring = self._predict.step.scoring
         fields = _rows.fields_of(rows)
         if list(fields) == [_rows.RECORD]:
-            rows, fields = _rows.records_of(rows), {}
+            rows = _rows.records_of(rows)
+            fields = {}
         as_rows = functools.partial(with_hints, hints=_rows.prediction_hints(scoring, fields))
         finish = _rows.record_rows if scoring.prediction_logs else as_rows
         return _rows.apply_with_errors(rows, self._predict, self._error_handling, finish)

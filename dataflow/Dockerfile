@@ -10,7 +10,7 @@ FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS launcher
 
 FROM apache/beam_python${PYTHON}_sdk:${BEAM}
 ARG BEAM
-ARG EXTRAS=gcp,tensorflow
+ARG EXTRAS=gcp,tensorflow,openvino
 
 COPY pyproject.toml README.md LICENSE /source/
 COPY beam_tfio /source/beam_tfio

@@ -123,7 +123,8 @@ def _numba() -> Any:
         count = stop - start
         if min(position, start, count) < 0 or stop > len(source) or position + count > len(target):
             raise IndexError("a copy is out of bounds")
-        to, from_ = np.intp(target.ctypes.data) + position, np.intp(source.ctypes.data) + start
+        to = np.intp(target.ctypes.data) + position
+        from_ = np.intp(source.ctypes.data) + start
         if count <= SHORT_COPY_BYTES <= min(len(target) - position, len(source) - start):
             memcpy(to, from_, SHORT_COPY_BYTES)  # A fixed size needs no call.
         else:

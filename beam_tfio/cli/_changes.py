@@ -53,7 +53,8 @@ def change_lines(source: Input, headings: tuple[str, str, str]) -> Iterator[tupl
     comparison = source.comparison
     if comparison is None:
         return
-    to_read, is_new = comparison.to_read(), comparison.is_new()
+    to_read = comparison.to_read()
+    is_new = comparison.is_new()
     added, redone = (
         [file.url for file in itertools.compress(source.files, to_read & mask)]
         for mask in (is_new, ~is_new)

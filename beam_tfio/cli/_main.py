@@ -11,7 +11,9 @@ from beam_tfio._errors import BeamTfioError, FunctionError, OptionError
 from beam_tfio.cli._arguments import build_parser, idle_flags
 from beam_tfio.cli._secrets import note_secrets
 
-_FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+_FAULT = 1
+_WRONG_USAGE = 2
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, leftover = parser.parse_known_args(argv)
     if leftover and not arguments.runs_pipeline:
         parser.error(f"unrecognized arguments: {' '.join(leftover)}")
-    arguments.pipeline_flags, arguments.started = leftover, time.perf_counter()
+    arguments.pipeline_flags = leftover
+    arguments.started = time.perf_counter()
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that is not UTF-8.

@@ -90,7 +90,8 @@ def _dry_run(request: PredictRequest, scoring: Scoring) -> None:
 
 
 def _show_plan(plan: Plan, feeds: dict[str, str]) -> None:
-    tags, outputs = ",".join(plan.graph.tags), plan.outputs
+    tags = ",".join(plan.graph.tags)
+    outputs = plan.outputs
     signature = plan.signature.name + (f" (tags: {tags})" if tags else "")
     calls = CallShape.of(plan)
     facts = {

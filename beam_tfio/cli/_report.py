@@ -25,7 +25,8 @@ def report(
     if not outcome.is_finished:
         say("The job was described, and not run.")
         return
-    counters, listings = outcome.counters, Listings()
+    counters = outcome.counters
+    listings = Listings()
     has_splits = output.parts != ("",)
     sets = {part[1:] or "output": output.names(part) for part in output.parts}
     rows_in = rows_written(output)

@@ -79,7 +79,8 @@ def cut_out(
         content = at_each_byte(data, f"V{width}")[starts].view(np.uint8)
         return binary_array(content, np.arange(0, len(content) + 1, width))
     edges = np.empty(2 * len(starts), np.int64)
-    edges[0::2], edges[1::2] = starts, ends
+    edges[0::2] = starts
+    edges[1::2] = ends
     return binary_array(data, edges).take(np.arange(0, len(edges), 2))
 
 

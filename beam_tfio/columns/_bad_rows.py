@@ -111,7 +111,8 @@ def set_apart_or_refuse(
 def _part(block: Any, positions: Indices) -> Any:
     if len(positions) == len(block):
         return block
-    start, stop = int(positions[0]), int(positions[-1]) + 1
+    start = int(positions[0])
+    stop = int(positions[-1]) + 1
     return block.slice(start, stop) if stop - start == len(positions) else block.take(positions)
 
 
@@ -144,10 +145,12 @@ def naming_bad_cells(convert: Callable[[pa.Array], R], cells: pa.Array) -> R:
     except DataError as error:
         if isinstance(error, BadRowsError) or len(cells) <= 1:
             raise
-        values, owners = cells, list(range(len(cells)))
+        values = cells
+        owners = list(range(len(cells)))
         if pa.types.is_string(cells.type):
             coded = cells.dictionary_encode()
-            values, owners = coded.dictionary, coded.indices.to_pylist()
+            values = coded.dictionary
+            owners = coded.indices.to_pylist()
         found = dict(itertools.islice(bad_cells(convert, values), MOST_SEARCHED))
         reasons = {row: found[owner] for row, owner in enumerate(owners) if owner in found}
         raise (BadRowsError.of(reasons) if reasons else error) from None

@@ -51,7 +51,8 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
     Any other change raises DataError or an Arrow error.
     """
-    types, source = pa.types, array.type
+    types = pa.types
+    source = array.type
     if source == target:
         return array
     if array.null_count == len(array):

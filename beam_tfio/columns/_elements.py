@@ -150,7 +150,8 @@ def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = 
         return rows.with_columns(_merged(_key_columns(block.keys), rows.columns))
     types = types.of_kind(are_stored=False)
     is_certain = types.is_known
-    columns, fields = {}, []
+    columns = {}
+    fields = []
     for name, values in fields_of(block).items():
         like = type_in(types.schema, name)
         is_known = is_certain and not pa.types.is_null(like)

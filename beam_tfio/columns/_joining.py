@@ -73,7 +73,8 @@ def follows(first: Block, second: Block) -> bool:
 def concat_batches(batches: Sequence[RowBatch]) -> RowBatch:
     if len(batches) == 1:
         return batches[0]
-    schema, sources = batches[0].schema, joined_sources([batch.sources for batch in batches])
+    schema = batches[0].schema
+    sources = joined_sources([batch.sources for batch in batches])
     if len(schema) and all(batch.schema.equals(schema) for batch in batches):
         rows = pa.concat_arrays([batch.data.to_struct_array() for batch in batches])
         return type(batches[0])(pa.RecordBatch.from_struct_array(rows), sources)

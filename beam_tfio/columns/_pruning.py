@@ -51,7 +51,8 @@ def _tree_of(condition: str) -> Any:
 
 
 def _may_match(node: Any, bounds: Bounds) -> NDArray[np.bool_]:
-    kind, children = node["type"], node.get("children", ())
+    kind = node["type"]
+    children = node.get("children", ())
     parts: list[NDArray[np.bool_]] = [np.ones(len(bounds.constants), np.bool_)]
     names = _columns_in(node)
     if names and names <= {name.lower() for name in bounds.constants.columns}:
@@ -83,7 +84,8 @@ def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray
     ends = bounds.lows if "<" in operator else bounds.highs
     if column["type"] == "COLUMN_REF" and ends.columns and _columns_in(value) == set():
         with contextlib.suppress(DataError, OptionError):
-            left, right = Expression.of_tree(column).text, Expression.of_tree(value).text
+            left = Expression.of_tree(column).text
+            right = Expression.of_tree(value).text
             met = Expression(f"{left} {operator} ({right})").evaluate(ends)
             return np.asarray(met.cast(pa.bool_()).fill_null(True))
     return np.ones(len(ends), np.bool_)

@@ -17,7 +17,9 @@ R = TypeVar("R")
 
 PATH_SEPARATOR = "."
 # A field's metadata says how an Example stores it, where its type does not.
-_EXACT, _SHAPE, _STEPS = b"beam_tfio.floats", b"beam_tfio.shape", b"beam_tfio.steps"
+_EXACT = b"beam_tfio.floats"
+_SHAPE = b"beam_tfio.shape"
+_STEPS = b"beam_tfio.steps"
 _NOTES = (_EXACT, _SHAPE, _STEPS, FIXED_SIZES)
 _MOST_LISTED_NAMES = 100
 SIMPLE_TYPES = {
@@ -129,7 +131,8 @@ def leaf_type(data_type: pa.DataType) -> tuple[int, pa.DataType]:
     """How many levels of list it has, and the type inside them."""
     depth = 0
     while is_list(data_type):
-        depth, data_type = depth + 1, data_type.value_type
+        depth = depth + 1
+        data_type = data_type.value_type
     return depth, data_type
 
 
@@ -207,7 +210,8 @@ def widest(
 
 
 def shape_conflict(first: pa.Field, second: pa.Field, places: tuple[str, str]) -> str | None:
-    one, other = shape_of(first), shape_of(second)
+    one = shape_of(first)
+    other = shape_of(second)
     if one is None or other in (None, one):
         return None
     return f"Column {first.name!r} has the shape {one} in {places[0]} and {other} in {places[1]}."
@@ -221,7 +225,8 @@ def widest_stated(
     They may disagree on a column whose type is given, or that is not read. It gets the null type.
     """
     seen: list[tuple[pa.Schema, str]] = []
-    wide, typed = pa.schema([]), set(given.names)
+    wide = pa.schema([])
+    typed = set(given.names)
     last = None
     for whole, place in schemas:
         if last is not None and whole.equals(last, check_metadata=True):
@@ -261,7 +266,8 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
             raise TypeError("a float would round the decimal")
     if types.is_timestamp(first) and types.is_timestamp(second) and first.tz and second.tz:
         zone = first.tz if first.tz == second.tz else "UTC"
-        first, second = pa.timestamp(first.unit, zone), pa.timestamp(second.unit, zone)
+        first = pa.timestamp(first.unit, zone)
+        second = pa.timestamp(second.unit, zone)
     if (
         types.is_decimal(first)
         and types.is_decimal(second)

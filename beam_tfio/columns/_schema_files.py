@@ -148,7 +148,8 @@ def _parse_type(spelling: Any, depth: int = 0) -> pa.DataType:
         decimal = pa.decimal128 if int(found[1]) <= 38 else pa.decimal256
         return decimal(int(found[1]), int(found[2]))
     if found := re.fullmatch(r"(timestamp|time|duration)(?:\[(\w+)(?:, ?(.+))?\])?", spelling):
-        family, unit = found[1], found[2] or "us"
+        family = found[1]
+        unit = found[2] or "us"
         if family == "timestamp":
             return pa.timestamp(unit, found[3])
         if family == "duration":

@@ -36,7 +36,8 @@ def common_shares(inputs: Iterable[Sequence[Share]]) -> tuple[Share, ...]:
     distinct = set(map(tuple, inputs))
     common: list[Share] = []
     for _, group in itertools.groupby(sorted(set().union(*distinct)), lambda share: share[:2]):
-        shares, reached = list(group), 0.0
+        shares = list(group)
+        reached = 0.0
         for share in shares:
             reached = max(reached, share.stop) if share.start <= reached else reached
         if reached < 1 and all(set(shares).intersection(one) for one in distinct):

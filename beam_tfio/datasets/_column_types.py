@@ -58,8 +58,10 @@ class ColumnTypes(HoldsSchemas, ABC):
             merge, (one.seen for one in earlier), {}
         )
         self._given = overlaid(assumed, options.given) if len(assumed) else options.given
-        self._optional, self._outside = [*assumed.names, *outside.names], outside
-        self._columns, self._is_tolerant = options.columns, options.is_tolerant
+        self._optional = [*assumed.names, *outside.names]
+        self._outside = outside
+        self._columns = options.columns
+        self._is_tolerant = options.is_tolerant
         self._to_check = [] if options.has_checked_names else options.given.names
         """The user's names, each of which must be found in the input."""
         self._note_stated(files)
@@ -160,7 +162,8 @@ class TableTypes(ColumnTypes):
         return self._with_optional(_without_unnamed(survey))
 
     def schema(self, survey: dict[str, Seen], *, is_sample: bool = False) -> pa.Schema:
-        given, columns = self._given, self._columns
+        given = self._given
+        columns = self._columns
         survey = merge(self._earlier_seen, survey)
         known = {field.name: field for field in self._outside if field.name not in survey}
         known |= {field.name: field for field in (*self._stated, *given)}
@@ -226,7 +229,9 @@ class ExampleTypes(ColumnTypes):
         return list(dict.fromkeys([*listed, *survey.features]))
 
     def schema(self, survey: ExampleSummary, *, is_sample: bool = False) -> pa.Schema:
-        others, given, columns = survey.messages["other"], self._given, self._columns
+        others = survey.messages["other"]
+        given = self._given
+        columns = self._columns
         if others and (not self._is_tolerant or others == survey.records):
             remedy = "They can only be copied to other shards"
             if others < survey.records:

@@ -80,7 +80,8 @@ class DataFile(ABC):
     column_types: ClassVar[type[ColumnTypes]] = TableTypes
 
     def __init__(self, file: InputFile, options: InputOptions) -> None:
-        self.input, self.options = file, options
+        self.input = file
+        self.options = options
 
     @classmethod
     def of_all(cls, files: Sequence[InputFile], options: InputOptions) -> list[Self]:
@@ -179,11 +180,15 @@ class ChunkedFile(DataFile):
         return self._schema
 
     def cut(self, nbytes: int) -> list[Span]:
-        starts, rows, held = [Boundary(0, 0)], 0, 0
+        starts = [Boundary(0, 0)]
+        rows = 0
+        held = 0
         for chunk in self._chunks:
             if held >= nbytes:
-                starts, held = [*starts, Boundary(rows, chunk.start)], 0
-            rows, held = rows + (chunk.rows or 0), held + chunk.nbytes
+                starts = [*starts, Boundary(rows, chunk.start)]
+                held = 0
+            rows = rows + (chunk.rows or 0)
+            held = held + chunk.nbytes
         return spans_from(starts)
 
     def rows_in(self, span: Span) -> int | None:
@@ -197,7 +202,8 @@ class ChunkedFile(DataFile):
             yield from located(file._rows(span, request), file._sources)  # noqa: SLF001
 
     def _rows(self, span: Span, request: Request) -> Iterator[NumberedRows | BadRow]:
-        row, schema = span.anchor.record + 1, request.schema
+        row = span.anchor.record + 1
+        schema = request.schema
         for batch in self._batches(span, request):
             count = batch if isinstance(batch, int) else batch.num_rows
             if not isinstance(batch, int):

@@ -70,7 +70,8 @@ class InputListing:
         self._notes = [] if self.is_tree else [file for file in found if _is_note(file)]
         self.files = [file for file in found if not _is_note(file)] if self._notes else found
         if not self.files:
-            self.files, self._notes = found, []
+            self.files = found
+            self._notes = []
 
     def opened(self, files: Sequence[InputFile]) -> tuple[str, list[InputFile]]:
         """The format of some of the files, and those files made ready to be read."""

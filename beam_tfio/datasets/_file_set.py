@@ -189,7 +189,8 @@ class FileSet:
 
     def warn_of_unused_options(self) -> None:
         """Call it once, where the user gave them. Each worker makes a FileSet of its own."""
-        options, kind = self.options, self.format
+        options = self.options
+        kind = self.format
         text = {name for name, value in vars(options.text).items() if value is not None}
         usual = ReadOptions().on_damage
         damage = {name for name, value in options.records.on_damage.items() if value != usual[name]}

@@ -141,7 +141,9 @@ class PartitionWriter(BackgroundWriter):
         ]
 
     def _take_held(self) -> Iterator[tuple[int, Block]]:
-        held, self._held, self._held_bytes = self._held, [], 0
+        held = self._held
+        self._held = []
+        self._held_bytes = 0
         for _, alike in itertools.groupby(held, lambda pair: layout_of(pair[0])):
             blocks, all_numbers = zip(*alike, strict=True)
             block = concat(blocks)

@@ -54,7 +54,8 @@ class Partitions:
     """The keys that an input's folders have shown so far."""
 
     def __init__(self, condition: str | None, given: pa.Schema) -> None:
-        self._condition, self._given = condition, given
+        self._condition = condition
+        self._given = given
         self._stated: dict[str, pa.Field] = {}
         self._texts: dict[str, set[str | None]] = defaultdict(set)
 
@@ -79,7 +80,8 @@ class Partitions:
     def _matching(self, keys: tuple[str, ...], folders: list[str]) -> Iterable[str]:
         if self._condition is None or not keys:
             return folders
-        schema, texts = self.schema(), list(map(partition_of, folders))
+        schema = self.schema()
+        texts = list(map(partition_of, folders))
         columns = {
             key: partition_column([one[key] for one in texts], schema.field(key)) for key in keys
         }

@@ -13,7 +13,10 @@ class Format(NamedTuple):
     """What its files start with."""
 
 
-RECORDS, FOLDERS, FIXED_LENGTH, TEXT = "tfrecord", "folders", "fixed-length", "text"
+RECORDS = "tfrecord"
+FOLDERS = "folders"
+FIXED_LENGTH = "fixed-length"
+TEXT = "text"
 ANY_TABLE = "table"
 TABLES = {
     "csv": Format("_text:TextTable", ("csv",)),

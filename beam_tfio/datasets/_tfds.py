@@ -64,7 +64,8 @@ def _tensors(feature: Any, path: str) -> Iterator[pa.Field]:
     tensor = feature.get("tensor") or old.get("Tensor")
     if not tensor or tensor.get("encoding", "none") != "none":
         return
-    shape, dtype = tensor.get("shape") or (), tensor["dtype"]
+    shape = tensor.get("shape") or ()
+    dtype = tensor["dtype"]
     if dtype in SIMPLE_TYPES.keys() - {"string", "uint64"}:
         dimensions = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
         sizes = [int(size or -1) for size in dimensions]

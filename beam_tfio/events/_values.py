@@ -17,7 +17,8 @@ from beam_tfio.events._tensors import to_array
 RowStart = tuple[str, str, int, float]
 """The run, tag, step and wall time that every row starts with."""
 
-SCALARS, HPARAMS = "scalars", "hparams"
+SCALARS = "scalars"
+HPARAMS = "hparams"
 KIND_OF_PLUGIN = {
     SCALARS: "scalar",
     "histograms": "histogram",
@@ -58,7 +59,8 @@ class TagMetadata:
 
     def of(self, value: SummaryValue, position: int = 0) -> SummaryMetadata:
         """Notes the value's own metadata, or recalls what came at or before `position`."""
-        tag, own = tag_of(value), own_metadata(value)
+        tag = tag_of(value)
+        own = own_metadata(value)
         if own is None:
             since, first = self._first.get(tag, (0, _NO_METADATA))
             return first if since <= position else _NO_METADATA
@@ -74,7 +76,8 @@ def kind_of(metadata: SummaryMetadata) -> str:
 
 def row_of(start: RowStart, value: SummaryValue, metadata: SummaryMetadata) -> Row | None:
     """The row for a summary value, or None if it has no payload."""
-    field, plugin = value.WhichOneof("value"), metadata.plugin_data
+    field = value.WhichOneof("value")
+    plugin = metadata.plugin_data
     if field == "simple_value":
         return Scalar(*start, value.simple_value)
     if field == "histo":
@@ -125,12 +128,14 @@ def _histogram(start: RowStart, tensor: tensor_pb2.Tensor) -> Row | None:
 
 def _old_histogram(start: RowStart, histogram: SummaryHistogram) -> Histogram:
     """Reads it as TensorBoard does: no empty buckets at the ends, and the extremes as edges."""
-    counts, limits = list(histogram.bucket), list(histogram.bucket_limit)
+    counts = list(histogram.bucket)
+    limits = list(histogram.bucket_limit)
     totals = histogram.sum, histogram.sum_squares
     used = [index for index, count in enumerate(counts) if count > 0]
     if not used:
         return Histogram(*start, [], [], [], *totals)
-    first, last = used[0], used[-1]
+    first = used[0]
+    last = used[-1]
     if len(limits) < last:
         raise DataError("a histogram has more buckets than limits")
     inner = limits[first:last]
@@ -170,7 +175,9 @@ def _hparams(start: RowStart, content: bytes) -> HParams | None:
     data = HParamsPluginData.FromString(content)
     if not data.HasField("session_start_info"):
         return None  # The experiment's description, or the end of the session.
-    numbers, flags, texts = {}, {}, {}
+    numbers = {}
+    flags = {}
+    texts = {}
     for name, value in sorted(data.session_start_info.hparams.items()):
         match value.WhichOneof("kind"):
             case "number_value":

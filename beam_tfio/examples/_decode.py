@@ -56,7 +56,8 @@ def decode_with_protobuf(
     payloads: Payloads, names: Collection[str] | None = None
 ) -> dict[str, pa.Array]:
     found: dict[str, dict[int, FeatureValue]] = defaultdict(dict)
-    reasons, wanted = {}, None if names is None else set(names)
+    reasons = {}
+    wanted = None if names is None else set(names)
     for row, payload in enumerate(payloads):
         try:
             for name, feature in features_of(parse_or_raise(payload), wanted):
@@ -92,7 +93,8 @@ def looks_like_example(payloads: Payloads) -> NDArray[np.bool_]:
     doubtful: Collection[int] = range(len(payloads))
     if is_worth_scanning(payloads):
         scan = Scan(payloads)
-        found, doubtful = scan.findings & HAS_FEATURES != 0, scan.unusual
+        found = scan.findings & HAS_FEATURES != 0
+        doubtful = scan.unusual
     for row in doubtful:
         message = parse(payloads[row])
         found[row] = bool(

@@ -22,11 +22,19 @@ from beam_tfio._kernels._primitives import (
 )
 from beam_tfio.examples._messages import FIELD_1, FIELD_2, FIELD_3
 
-_LONE_VARINT, _LONE_FLOAT = 0x08, 0x0D
-_HIGH_BITS, _LOW_BITS = 0x80808080808080, 0x01010101010101
+_LONE_VARINT = 0x08
+_LONE_FLOAT = 0x0D
+_HIGH_BITS = 0x80808080808080
+_LOW_BITS = 0x01010101010101
 _MIXER = 0x2545F4914F6CDD1D
-NO_KIND, BYTES_LIST, FLOAT_LIST, INT64_LIST = 0, 1, 2, 4
-HAS_FEATURES, HAS_LISTS, HAS_FEATURE_OF_NO_KIND, UNUSUAL = 1, 2, 4, 8
+NO_KIND = 0
+BYTES_LIST = 1
+FLOAT_LIST = 2
+INT64_LIST = 4
+HAS_FEATURES = 1
+HAS_LISTS = 2
+HAS_FEATURE_OF_NO_KIND = 4
+UNUSUAL = 8
 """What `scan` finds in a record, as bits."""
 
 
@@ -101,7 +109,8 @@ def _field(data: In, position: int, end: int) -> tuple[int, int, int]:
     if position + 2 > end:
         return 0, end, end
     header = peek(data, position, 2)
-    length, start = header >> 8, position + 2
+    length = header >> 8
+    start = position + 2
     if length >= 0x80:
         length, start = _varint(data, position + 1, min(end, position + 6))
     if start < 0 or length > min(end - start, MAX_CELL_BYTES):
@@ -154,9 +163,13 @@ def _feature(
     while position < end:
         first = peek(data, position, 1)
         if first == _LONE_FLOAT and kind == FLOAT_LIST:
-            tag, start, stop = FIELD_1, position + 1, position + 5
+            tag = FIELD_1
+            start = position + 1
+            stop = position + 5
         elif first == _LONE_VARINT and kind == INT64_LIST:
-            tag, start, stop = FIELD_1, position + 1, _varint(data, position + 1, end)[1]
+            tag = FIELD_1
+            start = position + 1
+            stop = _varint(data, position + 1, end)[1]
         else:
             tag, start, stop = _field(data, position, end)
         if tag != FIELD_1 or not start <= stop <= end or (kind == FLOAT_LIST and stop - start & 3):
@@ -185,9 +198,11 @@ def _column_of(data: In, start: int, stop: int, slots: Out, columns: Out, width:
     """Looks a key up in the hash table. A new one becomes the column numbered `width`."""
     size = stop - start
     count = min(size, WORD_BYTES)
-    head, tail = peek(data, start, count), peek(data, stop - count, count)
+    head = peek(data, start, count)
+    tail = peek(data, stop - count, count)
     code = (head * _MIXER + tail) * _MIXER
-    middle, middle_stop = start + WORD_BYTES, stop - WORD_BYTES
+    middle = start + WORD_BYTES
+    middle_stop = stop - WORD_BYTES
     position = middle
     while position < middle_stop:
         code = (code + peek(data, position, WORD_BYTES)) * _MIXER
@@ -204,8 +219,12 @@ def _column_of(data: In, start: int, stop: int, slots: Out, columns: Out, width:
         if not difference:
             return int(slots[_at(slot)])
         slot = slot + 1 & len(slots) - 1
-    slots[slot], new = width, columns[width]
-    new["key_head"], new["key_tail"], new["key_size"], new["key_start"] = head, tail, size, start
+    slots[slot] = width
+    new = columns[width]
+    new["key_head"] = head
+    new["key_tail"] = tail
+    new["key_size"] = size
+    new["key_start"] = start
     return width
 
 
@@ -260,7 +279,9 @@ def scan(
     """Leaves in `used` the numbers of columns and of cells. It stops if it needs more of either."""
     width = taken = 0
     for row in range(len(starts)):
-        position, end, found = starts[row], ends[row], 0
+        position = starts[row]
+        end = ends[row]
+        found = 0
         while position < end and found < UNUSUAL:
             part, inner, position = _field(data, position, end)
             found |= 0 if part == FIELD_1 else HAS_LISTS if part == FIELD_2 else UNUSUAL
@@ -272,19 +293,22 @@ def scan(
                     found |= UNUSUAL
                     break
                 if width == len(columns) or taken + PAGE_CELLS > len(cells):
-                    used[0], used[1] = width, taken
+                    used[0] = width
+                    used[1] = taken
                     return
                 index = _column_of(data, key, key_stop, slots, columns, width)
                 column = columns[_at(index)]
                 if index == width:
                     column["first_cell"] = column["next_cell"] = taken
-                    width, taken = width + 1, taken + PAGE_CELLS
+                    width = width + 1
+                    taken = taken + PAGE_CELLS
 
                 kinds, size, word = _short_list(data, start, stop)
                 if (kinds != NO_KIND) & ((kinds != FLOAT_LIST) | (size == 4)) & (part == FIELD_1):
                     column["lone_values"] += 1
                     column["nbytes"] += size * (kinds != INT64_LIST)
-                    start, size = word + (stop - size - word) * (kinds & BYTES_LIST), ~size
+                    start = word + (stop - size - word) * (kinds & BYTES_LIST)
+                    size = ~size
                 else:
                     kinds = _count_cell(data, start, stop, part == FIELD_2, column, findings)
                     size = stop - start
@@ -298,15 +322,19 @@ def scan(
 
                 place = column["next_cell"]
                 cell = cells[_at(place)]
-                cell["start"], cell["size"], cell["row"] = start, size, row
+                cell["start"] = start
+                cell["size"] = size
+                cell["row"] = row
                 place += 1
                 if (place + 1) % PAGE_CELLS == 0:
                     cells[place]["start"] = taken
-                    place, taken = taken, taken + PAGE_CELLS
+                    place = taken
+                    taken = taken + PAGE_CELLS
                 column["next_cell"] = place
                 prefetch(cells, place)
         findings[row] = found
-    used[0], used[1] = width, taken
+    used[0] = width
+    used[1] = taken
     for index in range(width):
         _count_lone_values(columns[index])
 
@@ -341,7 +369,9 @@ def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> 
         row_bounds = all_numbers[layout["row_bounds"] : layout["step_bounds"]]
         step_bounds = all_numbers[layout["step_bounds"] : layout["numbers"]]
         numbers = all_numbers[layout["numbers"] : layout["numbers_stop"]]
-        kind, depth, place = layout["kind"], layout["depth"], layout["first_cell"]
+        kind = layout["kind"]
+        depth = layout["depth"]
+        place = layout["first_cell"]
         steps = count = nbytes = 0
         for cells_left in range(layout["cells"], 0, -1):
             if (place + 1) % PAGE_CELLS == 0:
@@ -349,11 +379,14 @@ def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> 
             if place % PAGE_CELLS == 0:
                 _prefetch_page(data, cells, place, cells_left, kind == BYTES_LIST)
             cell = cells[_at(place)]
-            position, size, row = cell["start"], cell["size"], cell["row"]
+            position = cell["start"]
+            size = cell["size"]
+            row = cell["row"]
             place += 1
             row_bits[_at(row >> 3)] |= 1 << (row & 7)
             if depth == 0:  # A null takes a place among the values too.
-                count, nbytes = row, 4 * row if kind == FLOAT_LIST else nbytes
+                count = row
+                nbytes = 4 * row if kind == FLOAT_LIST else nbytes
             if size < 0:
                 if kind == BYTES_LIST:
                     nbytes = copy(content, nbytes, data, position, position + ~size)

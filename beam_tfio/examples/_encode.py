@@ -16,8 +16,11 @@ from beam_tfio.records._block import FRAMING_BYTES, HEADER_BYTES, RecordBlock
 from beam_tfio.records._framing import frame, frame_in_place
 
 # Uncompiled, the same loops give the same bytes.
-_PLAIN_SECONDS_PER_CELL, _PLAIN_SECONDS_PER_VALUE = 15e-6, 5e-6
-_NO_BYTES, _NO_NUMBERS, _NO_FLAGS = np.zeros(0, np.uint8), np.zeros(0, np.int64), np.zeros(0, bool)
+_PLAIN_SECONDS_PER_CELL = 15e-6
+_PLAIN_SECONDS_PER_VALUE = 5e-6
+_NO_BYTES = np.zeros(0, np.uint8)
+_NO_NUMBERS = np.zeros(0, np.int64)
+_NO_FLAGS = np.zeros(0, bool)
 
 
 class _Column(NamedTuple):
@@ -65,7 +68,8 @@ def encode_examples(features: Mapping[str, pa.Array], length: int) -> RecordBloc
         headers(tag, sizes[tag], totals, _NO_BYTES)
         totals += sizes[tag]
     bounds = bounds_of(totals + FRAMING_BYTES)
-    positions, out = bounds[:-1] + HEADER_BYTES, scratch(bounds[-1], np.uint8)
+    positions = bounds[:-1] + HEADER_BYTES
+    out = scratch(bounds[-1], np.uint8)
     for tag, columns in parts.items():
         headers(tag, sizes[tag], positions, out)
         for column in columns:
@@ -75,13 +79,15 @@ def encode_examples(features: Mapping[str, pa.Array], length: int) -> RecordBloc
 
 def _column(name: str, array: pa.Array, is_sequence: bool) -> _Column:
     row_nulls, row_bounds, values = _outer_level(array)
-    step_nulls, step_bounds = _NO_FLAGS, _NO_NUMBERS
+    step_nulls = _NO_FLAGS
+    step_bounds = _NO_NUMBERS
     if is_sequence:
         step_nulls, step_bounds, values = _outer_level(values)
     if pa.types.is_large_binary(values.type):
         kind, (content, numbers) = FIELD_1, binary_parts(values)
     else:
-        data, width = values.buffers()[1] or b"", values.type.byte_width
+        data = values.buffers()[1] or b""
+        width = values.type.byte_width
         content = np.frombuffer(data, np.uint8, len(values) * width, values.offset * width)
         is_float = pa.types.is_floating(values.type)
         kind, numbers = (FIELD_2, _NO_NUMBERS) if is_float else (FIELD_3, content.view(np.int64))

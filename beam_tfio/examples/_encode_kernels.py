@@ -9,9 +9,11 @@ import numpy as np
 from beam_tfio._kernels._primitives import WORD_BYTES, In, Out, copy, helper, kernel, poke, prefetch
 from beam_tfio.examples._messages import FIELD_1, FIELD_2, FIELD_3
 
-_LOW_15_BITS, _LOW_49_BITS = (1 << 15) - 1, (1 << 49) - 1
+_LOW_15_BITS = (1 << 15) - 1
+_LOW_49_BITS = (1 << 49) - 1
 _HIGH_BITS = 0x80808080808080
-_ROWS_AHEAD, _USUAL_ENTRY_BYTES = 8, 40
+_ROWS_AHEAD = 8
+_USUAL_ENTRY_BYTES = 40
 
 
 @helper
@@ -42,7 +44,8 @@ def _put_varint(out: Out, position: int, value: int) -> int:
     size = _varint_size(value)
     if size > WORD_BYTES:
         position = _put_groups(out, position, value & _LOW_49_BITS, WORD_BYTES, False)
-        value, size = value >> 49 & _LOW_15_BITS, size - WORD_BYTES
+        value = value >> 49 & _LOW_15_BITS
+        size = size - WORD_BYTES
     return _put_groups(out, position, value, size, True)
 
 
@@ -76,7 +79,8 @@ def _put_feature(
     position = _put_header(out, position, kind, size)
     if kind == FIELD_1:
         for index in range(first, last):
-            start, stop = int(numbers[index]), int(numbers[index + 1])
+            start = int(numbers[index])
+            stop = int(numbers[index + 1])
             position = _put_header(out, position, FIELD_1, stop - start)
             position = copy(out, position, content, start, stop)
     elif size:
@@ -145,7 +149,8 @@ def add_entries(
             prefetch(out, positions[row + _ROWS_AHEAD] + _USUAL_ENTRY_BYTES)
         if row_nulls[row]:
             continue
-        first, last = int(row_bounds[row]), int(row_bounds[row + 1])
+        first = int(row_bounds[row])
+        last = int(row_bounds[row + 1])
         position = int(positions[row])
         if last - first == 1 and not is_sequence:
             size = _lone_size(kind, numbers, first)
@@ -171,7 +176,8 @@ def add_entries(
             continue
         position = _put_header(out, position, FIELD_2, size)
         for step in range(first, last):
-            start, stop = int(step_bounds[step]), int(step_bounds[step + 1])
+            start = int(step_bounds[step])
+            stop = int(step_bounds[step + 1])
             if step_nulls[step]:
                 position = _put_header(out, position, FIELD_1, 0)
             else:

@@ -9,9 +9,13 @@ from google.protobuf.message import DecodeError
 from beam_tfio._errors import DataError
 from beam_tfio._protos.example_pb2 import Feature, SequenceExample
 
-BYTES, FLOAT, INT64 = "bytes", "float", "int64"
+BYTES = "bytes"
+FLOAT = "float"
+INT64 = "int64"
 VALUE_TYPES = {BYTES: pa.large_binary(), FLOAT: pa.float32(), INT64: pa.int64()}
-FIELD_1, FIELD_2, FIELD_3 = 0x0A, 0x12, 0x1A
+FIELD_1 = 0x0A
+FIELD_2 = 0x12
+FIELD_3 = 0x1A
 """The tags of length-delimited fields. In a Feature they are the lists of bytes, floats and ints."""
 
 
@@ -51,7 +55,8 @@ def parse_or_raise(payload: bytes) -> SequenceExample:
 def features_of(
     message: SequenceExample, names: Collection[str] | None = None
 ) -> Iterator[tuple[str, FeatureValue]]:
-    context, lists = message.context.feature, message.feature_lists.feature_list
+    context = message.context.feature
+    lists = message.feature_lists.feature_list
     for name in sorted(context):
         if names is None or name in names:
             yield name, _feature_value(context[name])

@@ -83,13 +83,15 @@ def as_stored(field: pa.Field, array: pa.Array) -> pa.Array:
 
 def as_declared(field: pa.Field, array: pa.Array) -> pa.Array:
     """Undoes `as_stored`. Raises DataError with a phrase."""
-    depth, shape = leaf_type(array.type)[0], shape_of(field)
+    depth = leaf_type(array.type)[0]
+    shape = shape_of(field)
     if has_steps(field) and depth == 2 and leaf_type(field.type)[0] == 1:
         if list(_sizes(array))[1] - {1}:
             raise DataError("a step does not hold one value")
         return flattened(array)
     if shape and depth == 1:
-        lengths, step = next(_sizes(array)), math.prod(shape[1:])
+        lengths = next(_sizes(array))
+        step = math.prod(shape[1:])
         if odd := {n for n in lengths if n % step or shape[0] not in (-1, n // step)}:
             raise DataError(f"holds a list of {min(odd)} values")
         return nested(array, shape)
@@ -103,7 +105,8 @@ def with_tensor_shapes(rows: RowBatch) -> RowBatch:
             column = rows.data.column(index)
             shape = [max(sizes, default=0) for sizes in _sizes(column.drop_null()[:1])]
             if column.null_count == len(column):
-                field, column = field.with_type(pa.null()), pa.nulls(len(column))
+                field = field.with_type(pa.null())
+                column = pa.nulls(len(column))
             rows = RowBatch(
                 rows.data.set_column(index, shaped(field, shape) if all(shape) else field, column),
                 rows.sources,

@@ -18,7 +18,9 @@ class Payloads:
     """Record i is `data[starts[i]:ends[i]]`."""
 
     def __init__(self, data: Bytes, starts: Indices, ends: Indices) -> None:
-        self.data, self.starts, self.ends = data, starts, ends
+        self.data = data
+        self.starts = starts
+        self.ends = ends
         self.scan: Any = None
         """The last scan, kept for whoever next asks for some of the features."""
 
@@ -59,7 +61,8 @@ class Payloads:
         """The records that are not simply one `features` field, as every usual Example is."""
         if not len(self.data):
             return np.zeros(0, np.int64)
-        ends, goes_on = self.starts + 1, np.ones(len(self), np.bool_)
+        ends = self.starts + 1
+        goes_on = np.ones(len(self), np.bool_)
         for index in range(_MAX_LENGTH_BYTES):
             byte = self.data.take(self.starts + 1 + index, mode="clip").astype(np.int64)
             ends += goes_on * (1 + ((byte & 0x7F) << 7 * index))

@@ -28,8 +28,10 @@ KINDS = {kernels.BYTES_LIST: BYTES, kernels.FLOAT_LIST: FLOAT, kernels.INT64_LIS
 _VALUE_TYPES = {kernels.NO_KIND: pa.null()} | {
     bit: VALUE_TYPES[kind] for bit, kind in KINDS.items()
 }
-_PLAIN_SECONDS_PER_CELL, _PLAIN_SECONDS_PER_BYTE = 6e-6, 10e-9
-_FIRST_COLUMNS, _FIRST_CELLS = 1 << 10, 1 << 22
+_PLAIN_SECONDS_PER_CELL = 6e-6
+_PLAIN_SECONDS_PER_BYTE = 10e-9
+_FIRST_COLUMNS = 1 << 10
+_FIRST_CELLS = 1 << 22
 _USUAL_CELL_BYTES = 12
 
 
@@ -77,25 +79,33 @@ class Scan:
 
     def columns(self, names: Sequence[str], as_values: Collection[str] = ()) -> list[pa.Array]:
         """Features of one type each. One in `as_values` has no lists, if each holds one value."""
-        rows, layouts = len(self.findings), []
-        row_bits, byte, number = (rows + 7) // 8, 0, 0
+        rows = len(self.findings)
+        layouts = []
+        row_bits = (rows + 7) // 8
+        byte = 0
+        number = 0
         for name in names:
             _, _, kind, first_cell, cells, sequences, least, most, steps, count, nbytes = (
                 self.features[name]
             )
             depth, steps = (2, steps) if sequences else (1, 0)
             if depth == least == most == 1 and name in as_values:
-                depth, count, nbytes = 0, rows, 4 * rows if kind == kernels.FLOAT_LIST else nbytes
+                depth = 0
+                count = rows
+                nbytes = 4 * rows if kind == kernels.FLOAT_LIST else nbytes
             content = byte + row_bits + (steps + 7) // 8
             step_bounds = number + (rows + 1 if depth else 0)
             numbers = step_bounds + (steps + 1 if sequences else 0)
             bytes_at = byte, byte + row_bits, content, content + nbytes
             stop = numbers + (0 if kind == kernels.FLOAT_LIST else count + 1)
             numbers_at = number, step_bounds, numbers, stop
-            byte, number = content + nbytes, stop
+            byte = content + nbytes
+            number = stop
             layouts.append((first_cell, cells, kind, depth, *bytes_at, *numbers_at))
-        all_numbers, all_bytes = scratch(number, np.int64), scratch(byte, np.uint8)
-        all_numbers[:], all_bytes[:] = 0, 0
+        all_numbers = scratch(number, np.int64)
+        all_bytes = scratch(byte, np.uint8)
+        all_numbers[:] = 0
+        all_bytes[:] = 0
         compiled(kernels.fill)(
             self._data, self._cells, np.array(layouts, kernels.LAYOUT), all_numbers, all_bytes
         )
@@ -108,14 +118,17 @@ class Scan:
         """Runs the scan kernel. It cannot allocate, so it runs again if it had too little room."""
         column_room = _FIRST_COLUMNS
         cell_room = min(payloads.nbytes // _USUAL_CELL_BYTES, _FIRST_CELLS) + _FIRST_COLUMNS
-        records, used = (payloads.data, payloads.starts, payloads.ends), np.zeros(2, np.int64)
+        records = (payloads.data, payloads.starts, payloads.ends)
+        used = np.zeros(2, np.int64)
         while True:
             columns = scratch(column_room, kernels.COLUMN)  # It starts on a cache line.
             columns.view(np.uint8)[:] = 0
             room = cell_room + column_room * kernels.PAGE_CELLS
-            cells, slots = scratch(room, kernels.CELL), np.full(16 * column_room, -1, np.int32)
+            cells = scratch(room, kernels.CELL)
+            slots = np.full(16 * column_room, -1, np.int32)
             compiled(kernels.scan)(*records, self.findings, slots, columns, cells, used)
-            width, has_room = used[0], used[1] + kernels.PAGE_CELLS <= room
+            width = used[0]
+            has_room = used[1] + kernels.PAGE_CELLS <= room
             if width < column_room and has_room:
                 return columns[:width], cells
             column_room *= 8 if width == column_room else 1
@@ -140,7 +153,8 @@ def scan_examples(payloads: Payloads) -> Scan:
     scan = Scan(payloads)
     if not scan.unusual:
         return scan
-    rewritten, reasons = list(payloads), {}
+    rewritten = list(payloads)
+    reasons = {}
     for row in scan.unusual:
         try:
             message = parse_or_raise(rewritten[row])

@@ -41,7 +41,8 @@ class FeatureSummary:
         self.is_sequence |= other.is_sequence
         lengths = self.min_length, self.max_length, other.min_length, other.max_length
         known = [length for length in lengths if length is not None]
-        self.min_length, self.max_length = min(known), max(known)
+        self.min_length = min(known)
+        self.max_length = max(known)
         self.present += other.present
         self.is_text &= other.is_text
 
@@ -56,7 +57,8 @@ class ExampleSummary:
         """The plainest types that hold every record: a feature that never has two values is a value."""
         fields = []
         for name in names:
-            feature, kind = self.features[name], self.only_kind(name)
+            feature = self.features[name]
+            kind = self.only_kind(name)
             scalar = {INT64: pa.int64(), FLOAT: pa.float32(), None: pa.null()}.get(kind)
             scalar = (pa.string() if feature.is_text else pa.binary()) if scalar is None else scalar
             is_value = not feature.present or feature.min_length == feature.max_length == 1
@@ -111,7 +113,8 @@ def _summaries(payloads: Payloads) -> Iterator[ExampleSummary]:
 
 
 def _of_scan(scan: Scan) -> ExampleSummary:
-    records, sequences = len(scan.findings), int(np.count_nonzero(scan.findings & HAS_LISTS))
+    records = len(scan.findings)
+    sequences = int(np.count_nonzero(scan.findings & HAS_LISTS))
     strings = [name for name, totals in scan.features.items() if totals.kinds == BYTES_LIST]
     is_text = dict(zip(strings, map(_is_text, scan.columns(strings)), strict=True))
     features = {

@@ -107,7 +107,8 @@ class Input:
         """Reads only the columns that are needed from now on, and returns the names of the others."""
         if (options.columns is None and not options.exclude) or self._set.format == FOLDERS:
             return set()
-        stated, path_column = self._set.options.given.names, self._set.options.load_files
+        stated = self._set.options.given.names
+        path_column = self._set.options.load_files
         # With all types stated, the data need not be read to find the names.
         are_all_stated = options.columns and {*options.columns, *also} <= set(stated)
         if are_all_stated and not options.steps and not options.exclude:

@@ -15,7 +15,8 @@ class MetricsLog:
     """A point each second while workers on this machine report, and one for the whole job."""
 
     def __init__(self, logdir: str, storage_options: StorageOptions) -> None:
-        self._logdir, self._storage_options = logdir, storage_options
+        self._logdir = logdir
+        self._storage_options = storage_options
         self._totals: Counter[str] = Counter()
         self._latencies: list[float] = []
         self._step = self._rows_at_last_point = 0
@@ -55,5 +56,7 @@ class MetricsLog:
             if value is not None:
                 self._writer.add_scalar(f"predict/{name}", value, self._step)
         self._writer.flush()
-        self._step, self._rows_at_last_point, self._latencies = self._step + 1, rows, []
+        self._step = self._step + 1
+        self._rows_at_last_point = rows
+        self._latencies = []
         self._last_point_at = time.monotonic()

@@ -182,7 +182,8 @@ class Output:
         """The earlier shards of sets that this job does not write; and all that hold earlier rows."""
         target = self.target()
         own = {name.prefix for name in target.sets}
-        others, all_rows = [], []
+        others = []
+        all_rows = []
         for entry in target.entries_among(open_ledger(target, listings).entries):
             for shard in entry.shards:
                 if shard.set_name in entry.layout and shard.records:

@@ -184,14 +184,16 @@ class Caller:
         self, instances: Instances, answer: Answer, occasion: Occasion
     ) -> tuple[Instances, Answer]:
         """Fails if the engine's answer is wrong. Gives some rows, with the saved graph's answer."""
-        plan, rows = self.plan, self._checker.rows_to_compare(instances, answer, occasion)
+        plan = self.plan
+        rows = self._checker.rows_to_compare(instances, answer, occasion)
         some = instances.take(rows)
         saved = self._invoker.answer(some, self.calls)
         if BFLOAT16 in answer.rows_by_engine:
             self.precision_loss.measure(plan, answer, rows, saved)
         elif output_that_differs(plan, answer, rows, saved):
             # The cause may be the other neighbours. The same batch shows if it is the engine.
-            some, saved = instances, self._invoker.answer(instances, self.calls)
+            some = instances
+            saved = self._invoker.answer(instances, self.calls)
             if output := output_that_differs(plan, answer, np.arange(len(some)), saved):
                 self._contest.give_up()
                 engine = listed(answer.rows_by_engine.keys() - {SAVED})

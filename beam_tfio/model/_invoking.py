@@ -112,7 +112,8 @@ class Invoker:
             return prepared.running() if prepared.running else self._run(call)
 
     def call_of(self, prepared: Prepared) -> Call:
-        plan, calls = self.plan, prepared.calls
+        plan = self.plan
+        calls = prepared.calls
         inputs = dict(prepared.tensors)
         inputs |= {name: [value] for name, value in plan.whole_constants.items()}
         for name in calls.unbatched & prepared.tensors.keys():
@@ -125,7 +126,8 @@ class Invoker:
 
     def _may_split(self, prepared: Prepared) -> bool:
         """Whether any run of a batch's rows could be a call of its own."""
-        calls, plan = prepared.calls, self.plan
+        calls = prepared.calls
+        plan = self.plan
         is_free = not calls.rows_per_call and calls.least_rows == 1 and not calls.squeezed
         fed = [spec for spec in plan.inputs if spec.name in prepared.tensors]
         # A second call would change what a model with state gives.
@@ -133,7 +135,8 @@ class Invoker:
         return is_free and all(spec.layout == DENSE for spec in (*fed, *plan.outputs.specs))
 
     def columns(self, prepared: Prepared, results: Tensors) -> dict[str, pa.Array]:
-        calls, size = prepared.calls, len(prepared.instances)
+        calls = prepared.calls
+        size = len(prepared.instances)
         columns = {}
         for spec in self.plan.outputs.specs:
             parts = results[spec.name]

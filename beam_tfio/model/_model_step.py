@@ -86,7 +86,8 @@ class ModelStep:
     def __init__(
         self, scoring: Scoring, plan: Plan, on_load: Callable[[float], None] | None
     ) -> None:
-        self._scoring, self.plan = scoring, plan
+        self._scoring = scoring
+        self.plan = plan
         self._caller = Caller(plan, scoring.run, on_load, may_batch=scoring.batch_size != 1)
         self._size = BatchSize(
             scoring.batch_size or (BLOCK_ROWS if scoring.prediction_logs else _MOST_ROWS),
@@ -111,12 +112,12 @@ class ModelStep:
 
     def take_tally(self) -> Tally:
         """What it has done since this was last called."""
-        tally, self._tally = self._tally, Tally()
-        tally.check_seconds, self._caller.check_seconds = self._caller.check_seconds, 0
-        tally.precision_loss, self._caller.precision_loss = (
-            self._caller.precision_loss,
-            PrecisionLoss(),
-        )
+        tally = self._tally
+        self._tally = Tally()
+        tally.check_seconds = self._caller.check_seconds
+        self._caller.check_seconds = 0
+        tally.precision_loss = self._caller.precision_loss
+        self._caller.precision_loss = PrecisionLoss()
         return tally
 
     def rows_with_nan(self, rows: RowBatch) -> dict[int, str]:
@@ -136,7 +137,8 @@ class ModelStep:
         return self._caller.prepare(instances) if len(instances) <= self._size.rows else None
 
     def attempt(self, instances: Instances, prepared: Prepared | None = None) -> OutputColumns:
-        count, most = len(instances), self._caller.calls.rows_per_call or self._size.rows
+        count = len(instances)
+        most = self._caller.calls.rows_per_call or self._size.rows
         if count > most:
             raise Regroup.into(self._calls_of_at_most(most, instances))
         try:
@@ -166,7 +168,8 @@ class ModelStep:
 
     def _calls_of_at_most(self, most: int, instances: Instances) -> list[Indices]:
         """The rows of each call. Rows of like length go together, so that they need little padding."""
-        plan, count = self.plan, len(instances)
+        plan = self.plan
+        count = len(instances)
         order = np.arange(count)
         if most > 1 and self._caller.calls.is_by_length:
             self._caller.of_one_length(instances)
@@ -189,7 +192,8 @@ class ModelStep:
                 raise ranking.refusal("has more scores for some rows than for others")
 
     def _observe(self, count: int, answer: Answer) -> None:
-        seconds, plan = answer.seconds, self.plan
+        seconds = answer.seconds
+        plan = self.plan
         self.successes += count
         self._tally.calls.append((count, seconds))
         self._tally.rows_by_engine.update(answer.rows_by_engine)

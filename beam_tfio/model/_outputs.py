@@ -22,7 +22,9 @@ from beam_tfio.storage._reading import read_all
 T = TypeVar("T")
 
 _USUAL_SCORES = ("probabilities", "scores")
-_CLASSES, _SCORES, _LABELS = "top_classes", "top_scores", "top_labels"
+_CLASSES = "top_classes"
+_SCORES = "top_scores"
+_LABELS = "top_labels"
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,8 @@ def _unwrapped(column: pa.Array) -> pa.Array:
 
 
 def _ranking(specs: tuple[TensorSpec, ...], options: ModelOptions) -> Ranking | None:
-    count, labels = options.get("top_k"), options.get("labels")
+    count = options.get("top_k")
+    labels = options.get("labels")
     if count is None and labels is None:
         return None
     floats = [spec for spec in specs if spec.is_float and spec.layout == DENSE]

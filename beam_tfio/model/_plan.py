@@ -128,7 +128,8 @@ class Plan:
 
 
 def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
-    signature, mapped = chosen.signature, options.get("inputs") or {}
+    signature = chosen.signature
+    mapped = options.get("inputs") or {}
     dtypes = dtypes_taken(signature)
     plan = Plan(
         name,

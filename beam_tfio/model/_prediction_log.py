@@ -45,7 +45,8 @@ def _classify_log(examples: list[bytes], row: dict[str, Any]) -> PredictionLog:
     log = PredictionLog()
     log.classify_log.request.input.example_list.examples.extend(examples)
     classes = log.classify_log.response.result.classifications.add().classes
-    labels, scores = _flat(row.get("classes", [])), _flat(row.get("scores", []))
+    labels = _flat(row.get("classes", []))
+    scores = _flat(row.get("scores", []))
     for label, score in itertools.zip_longest(labels, scores):
         classes.add(label=label and label.decode(errors="backslashreplace"), score=score)
     return log
@@ -73,7 +74,8 @@ def _predict_logs(plan: Plan, rows: RowBatch) -> RecordBlock:
             name = prefix + spec.name
             if name not in tensors or rows.columns[name].null_count:
                 continue
-            column, tensor = rows.columns[name], tensors[name]
+            column = rows.columns[name]
+            tensor = tensors[name]
             if tensor and is_bytes(tensor.values.type):
                 found[spec.name] = tensor
             else:
@@ -81,5 +83,6 @@ def _predict_logs(plan: Plan, rows: RowBatch) -> RecordBlock:
                 found[spec.name] = np.asarray(values, spec.numpy_dtype if spec.dtype else None)
         return found
 
-    inputs, outputs = arrays(plan.signature.inputs, INPUT_PREFIX), arrays(plan.outputs.specs, "")
+    inputs = arrays(plan.signature.inputs, INPUT_PREFIX)
+    outputs = arrays(plan.outputs.specs, "")
     return encode_predict_logs(plan.signature.name, inputs, outputs, len(rows))

@@ -108,8 +108,10 @@ class Predictor:
 
     def _predict(self, batch: Batch, inputs: _Inputs) -> Results:
         """Runs each model on the rows that those before it took, and then adds the kept fields."""
-        scoring, instances = self.scoring, inputs.instances
-        positions, parts = np.arange(len(batch)), list[RowBatch]()
+        scoring = self.scoring
+        instances = inputs.instances
+        positions = np.arange(len(batch))
+        parts = list[RowBatch]()
         failures: list[tuple[Any, Failure]] = []
         steps: list[ModelStep | None] = list(self._steps)
         if scoring.keep:
@@ -127,9 +129,11 @@ class Predictor:
                 for index, reason in reasons.items():
                     fail(int(good[index]), reason)
                 sound = np.delete(np.arange(len(good)), list(reasons))
-                good, rows = good[sound], rows.take(sound)
+                good = good[sound]
+                rows = rows.take(sound)
             if len(good) < len(positions):
-                positions, parts = positions[good], [part.take(good) for part in parts]
+                positions = positions[good]
+                parts = [part.take(good) for part in parts]
                 if not len(good):
                     return Results([], failures, self._take_tallies())
                 instances = instances.take(good)

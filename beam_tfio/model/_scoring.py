@@ -177,7 +177,8 @@ def _shown(options: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _check(scoring: Scoring) -> None:
-    plans, columns = scoring.plans, scoring.output_columns
+    plans = scoring.plans
+    columns = scoring.output_columns
     if twice := [name for name, count in Counter(columns).items() if count > 1]:
         raise OptionError(
             f"Two outputs would be called {listed(twice)}. Rename one with outputs (--outputs)."

@@ -10,7 +10,9 @@ from beam_tfio._errors import ModelError
 from beam_tfio._protos.tensor_pb2 import TensorShape
 
 Shape = tuple[int | None, ...] | None
-DENSE, SPARSE, RAGGED = "dense", "sparse", "ragged"
+DENSE = "dense"
+SPARSE = "sparse"
+RAGGED = "ragged"
 STRING = "string"
 _QUANTIZED = {
     "qint8": "int8",

@@ -24,7 +24,8 @@ Parts = list["pa.Array | bytes"]
 """The pieces of each row's message, in order. Bytes are the same in every row."""
 
 _DTYPES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
-_CONTENT, _STRINGS = 4, 8
+_CONTENT = 4
+_STRINGS = 8
 # As tf.make_tensor_proto stores a single value; code written for tfx-bsl often reads these fields.
 _SINGLE_FLOATS = {"float32": 5, "float64": 6}
 _SINGLE_VARINTS = {"int32": 7, "int64": 10, "bool": 11}
@@ -99,7 +100,8 @@ def _strings(tensor: FlatTensor, per_row: int) -> Parts:
 
 
 def _numbers(values: np.ndarray, per_row: int) -> Parts:
-    flat, name = np.ascontiguousarray(values).reshape(-1), values.dtype.name
+    flat = np.ascontiguousarray(values).reshape(-1)
+    name = values.dtype.name
     if per_row == 1 and name in _SINGLE_VARINTS:
         return _field(_SINGLE_VARINTS[name], _varints(flat.astype(np.int64)))
     number = _SINGLE_FLOATS.get(name, _CONTENT) if per_row == 1 else _CONTENT

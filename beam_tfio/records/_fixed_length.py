@@ -88,8 +88,10 @@ def read_whole(entry: Entry, layout: RecordLayout, codec: str) -> Iterator[ListB
 def _cut(
     chunks: Iterable[bytes], layout: RecordLayout, header: int, footer: int
 ) -> Iterator[ListBlock]:
-    length, hop = layout.record_bytes, layout.hop_bytes
-    held, position = b"", header
+    length = layout.record_bytes
+    hop = layout.hop_bytes
+    held = b""
+    position = header
     for chunk in chunks:
         held += chunk
         starts = range(position, len(held) - footer - length + 1, hop)
@@ -101,4 +103,5 @@ def _cut(
             )
         position += len(starts) * hop
         dropped = min(position, len(held))
-        held, position = held[dropped:], position - dropped
+        held = held[dropped:]
+        position = position - dropped

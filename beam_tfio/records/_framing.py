@@ -67,8 +67,10 @@ def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
         expected = _SAMPLED_RECORDS * (len(data) - position) / (sample[-1] - position)
         if not (NATIVE_CRC32C and is_worth_compiling(expected * _SECONDS_TO_CHECK, find_sound)):
             return np.fromiter(itertools.chain(sample, rest), np.int64)
-    bounds, count = np.empty(len(data) // FRAMING_BYTES + 1, np.int64), np.zeros(1, np.int64)
-    limit, view = min(max_record_bytes, len(data)), np.frombuffer(data, np.uint8)
+    bounds = np.empty(len(data) // FRAMING_BYTES + 1, np.int64)
+    count = np.zeros(1, np.int64)
+    limit = min(max_record_bytes, len(data))
+    view = np.frombuffer(data, np.uint8)
     compiled(find_sound)(NATIVE_CRC32C, view, position, limit, bounds, count)
     return bounds[: count[0]].copy()
 

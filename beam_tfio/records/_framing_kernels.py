@@ -14,7 +14,8 @@ from beam_tfio._kernels._primitives import (
 from beam_tfio.records._block import FOOTER_BYTES, FRAMING_BYTES, HEADER_BYTES
 from beam_tfio.records._checksum import ALL_ONES, MASK_DELTA
 
-_LENGTH_BYTES, _CRC_BYTES = 8, 4
+_LENGTH_BYTES = 8
+_CRC_BYTES = 4
 
 
 @helper
@@ -43,9 +44,11 @@ def find_sound(
     crc: ChecksumFunction, data: In, start: int, max_bytes: int, bounds: Out, count: Out
 ) -> None:
     """Fills `count` of the bounds, up to the first record that is cut short or fails a check."""
-    bounds[0], found = start, 1
+    bounds[0] = start
+    found = 1
     while start + FRAMING_BYTES <= len(data):
-        length, payload = peek(data, start, WORD_BYTES), start + HEADER_BYTES
+        length = peek(data, start, WORD_BYTES)
+        payload = start + HEADER_BYTES
         if (
             data[start + WORD_BYTES]
             or length > min(max_bytes, len(data) - start - FRAMING_BYTES)
@@ -54,15 +57,18 @@ def find_sound(
         ):
             break
         start += length + FRAMING_BYTES
-        bounds[found], found = start, found + 1
+        bounds[found] = start
+        found = found + 1
     count[0] = found
 
 
 @kernel(data=np.uint8, bounds=np.int64)
 def add_framing(crc: ChecksumFunction, data: Out, bounds: In) -> None:
     for index in range(len(bounds) - 1):
-        start, footer = bounds[index], bounds[index + 1] - FOOTER_BYTES
-        length_stop, payload = start + _LENGTH_BYTES, start + HEADER_BYTES
+        start = bounds[index]
+        footer = bounds[index + 1] - FOOTER_BYTES
+        length_stop = start + _LENGTH_BYTES
+        payload = start + HEADER_BYTES
         _put(data, start, footer - payload, _LENGTH_BYTES)
         _put(data, length_stop, _masked_crc(crc, data, start, length_stop), _CRC_BYTES)
         _put(data, footer, _masked_crc(crc, data, payload, footer), _CRC_BYTES)

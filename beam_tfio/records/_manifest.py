@@ -126,7 +126,8 @@ def manifest_of(names: ShardNames) -> Manifest | None:
 
 
 def _parse_partitioning(entry: object) -> Partitioning:
-    records, written = _field(entry, "records", dict), _field(entry, "written", list)
+    records = _field(entry, "records", dict)
+    written = _field(entry, "written", list)
     _require(all(map(_is_count, records.values())), "a partition has no count")
     folders = (name for path in records for name in path.removesuffix("/").split("/"))
     _require(all(map(is_partition, folders)), "a partition's folder is not named key=value")

@@ -92,7 +92,8 @@ def _read_unindexed(
             return
         for item in _decode(decoder, pieces):
             if isinstance(item, RecordBlock):
-                head, tail = item.origin, item.origin_of(len(item) - 1)
+                head = item.origin
+                tail = item.origin_of(len(item) - 1)
                 assert head is not None
                 assert tail is not None
                 if tail.offset < span.start:

@@ -75,7 +75,8 @@ def segment_stream(file: InputFile, indices: range) -> Pieces:
     assert shard is not None
 
     def pieces() -> Pieces:
-        start, stop = shard.segments[indices[0]].stored, shard.stop_of(indices[-1])
+        start = shard.segments[indices[0]].stored
+        stop = shard.stop_of(indices[-1])
         stored = _Cursor(read_chunks(file.entry, start, stop) if stop > start else iter(()))
         for index in indices:
             chunks = stored.take(shard.stop_of(index) - shard.segments[index].stored)
@@ -111,7 +112,8 @@ class _Cursor:
     def take(self, count: int) -> Iterator[bytes]:
         self.crc32 = 0
         while count and (chunk := self._rest or next(self._chunks, b"")):
-            head, self._rest = chunk[:count], chunk[count:]
+            head = chunk[:count]
+            self._rest = chunk[count:]
             count -= len(head)
             self.crc32 = fast_zlib.crc32(head, self.crc32)
             yield head

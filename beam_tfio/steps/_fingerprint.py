@@ -95,7 +95,8 @@ def _parts_of(value: Any) -> Any:
 
 
 def _function_parts(function: types.FunctionType) -> tuple[object, ...]:
-    code, namespace = function.__code__, function.__globals__
+    code = function.__code__
+    namespace = function.__globals__
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     if is_installed(namespace):
         return function.__qualname__, code, cells

@@ -154,7 +154,8 @@ class _Calling(RunningStep):
 
     def finish(self) -> Iterator[Result]:
         yield from self._map_held(least=1)
-        context, self._context = self._context, None
+        context = self._context
+        self._context = None
         if context and self._instance.finish:
             last = _users_code(self._instance.finish)
             if last is not None:

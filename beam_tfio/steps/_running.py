@@ -121,7 +121,8 @@ class StepRunner:
         self._start_bundle()
 
     def stop(self) -> None:
-        running, self._running = self._running, None
+        running = self._running
+        self._running = None
         if running:
             running.stop()
         self._start_bundle()

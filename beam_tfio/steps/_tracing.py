@@ -64,7 +64,8 @@ class _Tracing(RunningStep):
         return ()
 
     def finish(self) -> Iterable[Result]:
-        folders, self._folders = self._folders, {}
+        folders = self._folders
+        self._folders = {}
         trace = None
         if folders is not None:
             trace = {as_text(file): sorted(some) for file, some in folders.items()}

@@ -89,7 +89,8 @@ class Loan:
             self._is_broken = True
 
     def end(self) -> None:
-        clients, self._clients = self._clients, None
+        clients = self._clients
+        self._clients = None
         if clients:
             clients.give_back(self.client, is_broken=self._is_broken)
 

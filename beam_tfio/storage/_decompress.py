@@ -40,7 +40,8 @@ def decompress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
             yield from _drain(decoder, data, codec)
             data = b""
             if decoder.eof:
-                data, decoder = decoder.unused_data, None
+                data = decoder.unused_data
+                decoder = None
     if decoder is not None:
         raise StreamError(f"the {codec} stream stops before its end", truncated=True)
 

@@ -46,10 +46,12 @@ class SeekableFile(io.RawIOBase):
 class _RangedFile(SeekableFile):
     """Reads by ranged requests. It trusts the listed size, so opening costs no request."""
 
-    _held, _held_from = b"", 0
+    _held = b""
+    _held_from = 0
 
     def read(self, size: int = -1) -> bytes:
-        start, end = self._position, self._file.size or 0
+        start = self._position
+        end = self._file.size or 0
         stop = end if size < 0 else min(end, start + size)
         if stop <= start:
             return b""
@@ -61,7 +63,8 @@ class _RangedFile(SeekableFile):
         return data
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        file, location = self._file, self._file.location
+        file = self._file
+        location = self._file.location
         with location.client() as client:
             data = location.store.fetch(client, location.path, start, stop, file.version)
         if not file.is_growing and not location.store.vouches_for(data, file.version):

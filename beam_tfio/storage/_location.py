@@ -260,7 +260,8 @@ class Location:
         return os.path.join(self._root.cwd, os.path.expanduser(text))
 
     def _connected(self) -> _Connection:
-        connections, host = self._root.connections, self.authority
+        connections = self._root.connections
+        host = self.authority
         if host not in connections or connections[host].process != os.getpid():
             if "memory://" in self.url and self._root.process != _this_process():
                 raise StorageError(

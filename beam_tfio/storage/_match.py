@@ -211,7 +211,8 @@ def _glob_selector(glob: str) -> Callable[[str], bool]:
 
 
 def _descend(directory: Location, segments: list[str], literal: bool = True) -> Iterator[Matches]:
-    segment, rest = segments[0], segments[1:]
+    segment = segments[0]
+    rest = segments[1:]
     if rest and not has_wildcards(segment):
         yield from _descend(directory.child(segment), rest, literal)
         return

@@ -67,7 +67,9 @@ def in_blocks(chunks: Iterable[bytes], size: int | None = None) -> Iterator[byte
                 pending.append(chunk[start : start + size])
                 held += len(pending[-1])
                 if held * 2 >= size:
-                    block, pending, held = b"".join(pending), [], 0
+                    block = b"".join(pending)
+                    pending = []
+                    held = 0
                     yield block
     except Exception:
         if pending:
@@ -190,7 +192,8 @@ class ChunkStream(io.RawIOBase):
                 self._rest = memoryview(chunk)
             count = min(len(self._rest), len(target) - filled)
             target[filled : filled + count] = self._rest[:count]
-            self._rest, filled = self._rest[count:], filled + count
+            self._rest = self._rest[count:]
+            filled = filled + count
         return filled
 
 

@@ -76,7 +76,8 @@ def _survey(cells: pa.Array, decimal: str) -> Seen:
 
 def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
     """Parses text cells into the field's type. Raises DataError if one does not fit."""
-    types, target = pa.types, field.type
+    types = pa.types
+    target = field.type
     if target == pa.string():
         return cells
     if types.is_nested(target) or types.is_binary(target):

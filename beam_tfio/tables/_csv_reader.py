@@ -33,7 +33,8 @@ class CsvReader:
     def __init__(self, file: TextFile, dialect: Dialect, *, is_ours: bool) -> None:
         self.file = file
         self.delimiter = dialect.delimiter
-        self.dialect, self.first_line = dialect, dialect.first_line
+        self.dialect = dialect
+        self.first_line = dialect.first_line
         self._decimal = dialect.decimal or "."
         self._is_ours = is_ours
 
@@ -91,7 +92,8 @@ class CsvReader:
 
     def body(self, run: TextChunk) -> TextChunk:
         """The run without the header and what is above it."""
-        data, skipped = run.data, self.first_line - run.line
+        data = run.data
+        skipped = self.first_line - run.line
         if skipped <= 0:
             return run._replace(data=data.removeprefix(BOM_UTF8)) if run.line == 1 else run
         pieces = data.split(self.file.newline, skipped)
@@ -140,8 +142,11 @@ class CsvReader:
         return NumberedRows(RowBatch.of(columns, len(starts)), line + starts)
 
     def _careful_cells(self, body: TextChunk) -> tuple[NumberedRows, list[BadRow]]:
-        dialect, names = self.dialect, list(self.dialect.names)
-        good, lines, malformed = [], [], []
+        dialect = self.dialect
+        names = list(self.dialect.names)
+        good = []
+        lines = []
+        malformed = []
         blank_lines = []
         text = decoded(self.file, body)
         for line, cells, source in parse_rows(

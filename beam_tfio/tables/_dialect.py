@@ -28,7 +28,8 @@ _MORE_THAN_DIGITS = re.compile(r"(?![+-]?\d+\Z)\D*\d")
 # A comma, or a point that may set thousands apart and cannot be the decimal mark.
 _HINT_OF_COMMAS = re.compile(r",|\.\d{3}[^\d\n]")
 _PLAIN_FRACTION = re.compile(r"^ *[+-]?\d*\.\d+(?:[eE][+-]?\d+)?(?<![1-9]\.\d{3}) *$", re.M)
-_QUOTED_COMMA, _BARE_COMMA = re.compile(rb'"[-+ ]?[\d.]+,\d'), re.compile(rb",\d")
+_QUOTED_COMMA = re.compile(rb'"[-+ ]?[\d.]+,\d')
+_BARE_COMMA = re.compile(rb",\d")
 _MARKED_NUMBER = {
     mark: re.compile(rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?|{grouped_pattern(mark)}")
     for mark in ".,"
@@ -82,9 +83,12 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
     *skipped, text = text.split(file.newline.decode(), options.skip_lines or 0)
     if len(skipped) < (options.skip_lines or 0):
         text = ""
-    line, delimiter = len(skipped) + 1, options.delimiter
+    line = len(skipped) + 1
+    delimiter = options.delimiter
     if stated := re.match(r'"?sep=(.)"?\r?[\r\n]', text):  # Excel's own hint.
-        text, line, delimiter = text[stated.end() :], line + 1, delimiter or stated[1]
+        text = text[stated.end() :]
+        line = line + 1
+        delimiter = delimiter or stated[1]
 
     @functools.cache
     def sample(candidate: str) -> list[ParsedRow]:
@@ -107,12 +111,14 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
     rows = _without_titles(everything := sample(delimiter), options)
     if not rows:
         return Dialect(delimiter, (), first_line=1 << 62)
-    header, place = rows[0], f"{file.entry.location}, line {rows[0].line}"
+    header = rows[0]
+    place = f"{file.entry.location}, line {rows[0].line}"
     if header.cells is None:
         raise DataError(
             f"{place}: a quote in the header is not closed, or has text after it. Mend it."
         )
-    has_header, width = options.header is not False, len(header.cells)
+    has_header = options.header is not False
+    width = len(header.cells)
     body = [row.cells for row in rows[has_header:] if row.cells and len(row.cells) == width]
     if options.header is None and (body or len(rows) == 1):
         _refuse_if_data(place, header.cells, body)
@@ -203,7 +209,8 @@ def _decimal_mark(file: TextFile, names: tuple[str, ...], body: list[list[str]])
     if len(decided) == 1:
         return next(iter(decided))
     if decided:
-        points, commas = decided["."], decided[","]
+        points = decided["."]
+        commas = decided[","]
         doubtful = f"column {points!r} has decimal points, and {commas!r} decimal commas"
     if doubtful:
         raise _ask_for_mark(file, doubtful)

@@ -36,7 +36,8 @@ def rows_that_fit(
     def converted() -> Iterator[NumberedRows | BadRow]:
         for positions, part, result in set_apart(convert, cells) if len(cells) else ():
             if isinstance(result, Exception):
-                line, reason = int(lines[positions[0]]), str(result).rstrip(".")
+                line = int(lines[positions[0]])
+                reason = str(result).rstrip(".")
                 yield BadRow(line, next(iter(part)), reason[0].lower() + reason[1:])
             else:
                 yield NumberedRows(result, lines[positions])

@@ -45,7 +45,9 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
     """What all of the values together hold. A row is an object, whatever its names."""
-    lists, fields, kinds = [], defaultdict(list), set()
+    lists = []
+    fields = defaultdict(list)
+    kinds = set()
     has_objects = False
     for value in values:
         if isinstance(value, list):
@@ -169,7 +171,8 @@ def misfit(field: pa.Field, cause: object) -> str:
 
 def json_column(values: list[Any], field: pa.Field) -> pa.Array:
     written = as_written(field.type)
-    coerced, reasons = [], {}
+    coerced = []
+    reasons = {}
     for row, value in enumerate(values):
         try:
             coerced.append(None if value is None else _coerced(value, written))
@@ -193,7 +196,8 @@ def _is_scalar(value: object) -> bool:
 
 
 def _coerced(value: Any, target: pa.DataType) -> Any:
-    types, kind = pa.types, type(value)
+    types = pa.types
+    kind = type(value)
     if value is None or (value == {} and types.is_null(target)):
         return None
     if types.is_list(target) and kind is list:
@@ -209,7 +213,8 @@ def _coerced(value: Any, target: pa.DataType) -> Any:
             return str(value)
         if math.isinf(float(value)):
             raise ValueError(f"it holds {value}")
-        value, kind = float(value), float
+        value = float(value)
+        kind = float
     if types.is_string(target):
         return value if kind is str else _as_json_text(value)
     if types.is_binary(target) and kind is str:

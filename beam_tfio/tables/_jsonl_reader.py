@@ -120,7 +120,9 @@ class JsonlReader:
     def _careful_rows(
         self, run: TextChunk, keeps_digits: bool = False
     ) -> tuple[list[dict[str, Any]], Indices, list[BadRow]]:
-        objects, lines, malformed = [], [], []
+        objects = []
+        lines = []
+        malformed = []
         texts = decoded(self.file, run).split(self.file.newline.decode())
         for line, text in enumerate(texts, run.line):
             if text := text.lstrip("\ufeff").strip():
@@ -194,7 +196,8 @@ def _finite(text: str) -> float:
 
 
 def _survey_array(array: pa.Array) -> Seen:
-    types, data_type = pa.types, array.type
+    types = pa.types
+    data_type = array.type
     if types.is_list(data_type):
         items = array.flatten()
         if types.is_nested(items.type) or pc.not_equal(array.value_lengths(), 2).true_count:

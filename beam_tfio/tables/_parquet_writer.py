@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 _ROW_GROUP_BYTES = 32 << 20
 _LARGE_VALUE_BYTES = 16 << 20
 _LARGE_VALUES = b"beam_tfio.large_values"
-_SAMPLE_VALUES, _WIDE_SAMPLE_ROWS = 4096, 1024
+_SAMPLE_VALUES = 4096
+_WIDE_SAMPLE_ROWS = 1024
 _MOST_DISTINCT = 0.9
 # With pyarrow's 1,024, the cost of each step is a third of the time for long lists.
 _VALUES_ENCODED_AT_ONCE = 16_384
@@ -97,7 +98,8 @@ class _Sink(io.RawIOBase):
 
     def take(self) -> list[Piece]:
         self._end_tail()
-        pieces, self._pieces = self._pieces, []
+        pieces = self._pieces
+        self._pieces = []
         return pieces
 
     def _end_tail(self) -> None:
@@ -155,7 +157,8 @@ class _ParquetShard:
             if self._with_large_values:
                 release_unused_memory(self._held)
             self._writer.write_table(table)
-            self._batches, self._held = [], 0
+            self._batches = []
+            self._held = 0
 
     def _start(self, first_rows: pa.Table) -> pq.ParquetWriter:
         sample = first_rows[: _SAMPLE_VALUES if first_rows.num_columns < 100 else _WIDE_SAMPLE_ROWS]

@@ -138,7 +138,8 @@ def _encoding_of(head: bytes) -> str:
         if head.startswith(mark):
             return encoding
     # UTF-16 with no mark: in mostly ASCII text, every other byte is zero.
-    even, odd = head[0:200:2], head[1:200:2]
+    even = head[0:200:2]
+    odd = head[1:200:2]
     if odd.count(0) > len(odd) / 2 and not even.count(0):
         return "utf-16-le"
     return "utf-16-be" if even.count(0) > len(even) / 2 and not odd.count(0) else "utf-8"

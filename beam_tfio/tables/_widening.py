@@ -80,7 +80,8 @@ class WideningShard:
         # A field's metadata can change how the format writes it.
         if not layout.equals(self._layout, check_metadata=True):
             written = self.close() if self._shard else None
-            self._layout, self._shard = layout, None
+            self._layout = layout
+            self._shard = None
             if written:
                 self.append_shard(written)
         self._open().write(block.cast(layout))

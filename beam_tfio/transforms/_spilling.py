@@ -79,7 +79,8 @@ def values_in(parcels: Iterable[Any]) -> Iterator[Any]:
 
 class _Spill(beam.DoFn):
     def __init__(self, directory: Path, size_of: Callable[[Any], int]) -> None:
-        self._directory, self._size_of = directory, size_of
+        self._directory = directory
+        self._size_of = size_of
         self._bytes_passed = 0
 
     def start_bundle(self) -> None:
@@ -112,7 +113,9 @@ class _Spill(beam.DoFn):
 
     def _store(self) -> None:
         """Appends to one file for each key. New files each time would grow with the input squared."""
-        held, self._held, self._nbytes = self._held, defaultdict(list), 0
+        held = self._held
+        self._held = defaultdict(list)
+        self._nbytes = 0
         try:
             for key, values in held.items():
                 path = self._files.setdefault(key, self._directory / uuid.uuid4().hex)

@@ -122,6 +122,22 @@ def test_a_slower_engine_is_dropped(model, tamper, rows_by_engine, caplog):
     assert "it is no quicker than tensorflow" in caplog.text
 
 
+@pytest.mark.usefixtures("_quick_contest")
+def test_a_second_engine_waits_until_the_job_has_paid_for_the_first(model, tamper, monkeypatch):
+    monkeypatch.setattr(_contest, "BUILDING_SHARE", 1e-9)
+    tamper(lambda _, y: (time.sleep(0.1), y)[1])
+    built = []
+    build = _challengers.Challengers.ways_of
+
+    def recording(challengers, engine):
+        built.append(engine)
+        return build(challengers, engine)
+
+    monkeypatch.setattr(_challengers.Challengers, "ways_of", recording)
+    scores(model)
+    assert built == ["openvino"]
+
+
 @pytest.mark.usefixtures("_quick_contest", "_slow_saved_graph")
 def test_an_engine_that_differs_at_the_start_is_not_used(model, tamper, rows_by_engine, caplog):
     caplog.set_level(logging.INFO, "beam_tfio")

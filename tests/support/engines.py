@@ -46,17 +46,18 @@ def force_engine(monkeypatch, rows_by_engine):
 
 @pytest.fixture
 def _quick_contest(monkeypatch, rows_by_engine):
-    """The contest starts with the second batch, and waits for each engine to be built."""
+    """The contest starts with the first batch, and waits for each engine to be built."""
     from beam_tfio.model.engines import _challengers, _contest
 
     build = _contest.Contest._build_next
 
-    def building(contest):
-        build(contest)
+    def building(contest, challengers):
+        build(contest, challengers)
         if contest._building:
             contest._building.exception()
 
     monkeypatch.setattr(_contest.Contest, "_build_next", building)
     monkeypatch.setattr(_contest, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(_contest, "BUILDING_SHARE", 1)
     monkeypatch.setattr(_contest, "TIMED_SECONDS", 0)
     monkeypatch.setattr(_challengers, "_LEAST_WEIGHTS", 0)

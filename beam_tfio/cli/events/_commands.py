@@ -34,7 +34,8 @@ _RUNS_IN_A_HINT = 8
 
 def logs_of(arguments: Namespace) -> Logs:
     runs = find_runs(patterns(arguments))
-    wanted, names = NameFilter(arguments.runs, "--run"), [run.name for run in runs]
+    wanted = NameFilter(arguments.runs, "--run")
+    names = [run.name for run in runs]
     if missing := wanted.unmatched(names):
         some = ", ".join(map(repr, names[:_RUNS_IN_A_HINT]))
         raise NoMatchError(f"No run matches {missing[0]!r}. The runs include {some}.")

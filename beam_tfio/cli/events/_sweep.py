@@ -35,7 +35,8 @@ def _cell(value: float | str | None) -> str:
 
 
 def aggregate(arguments: Namespace) -> None:
-    output, by = output_of(arguments), list(dict.fromkeys(arguments.group_by or ()))
+    output = output_of(arguments)
+    by = list(dict.fromkeys(arguments.group_by or ()))
     file_format = format_in_name(output)
     if file_format:
         output_file_of(arguments)

@@ -18,7 +18,8 @@ from beam_tfio.model.loading._locate import holds_model
 
 
 def inspect(arguments: Namespace) -> None:
-    locations, wants_stats = patterns(arguments), arguments.stats or arguments.against
+    locations = patterns(arguments)
+    wants_stats = arguments.stats or arguments.against
     if wants_stats and (arguments.feature_spec or arguments.no_count):
         raise OptionError(
             "--stats reads every row, and goes with neither --feature-spec nor --no-count."

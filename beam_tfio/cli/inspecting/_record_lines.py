@@ -35,7 +35,8 @@ def lines_of_records(block: RecordBlock) -> bytes:
     """In the manifest's types. Without one, and for a record that does not fit, each feature is a list."""
     if block.schema is None:
         return _scanned_lines(Payloads.of(block)) or b"".join(map(_line_of, block))
-    schema, lines = unpack_schema(block.schema), [b""] * len(block)
+    schema = unpack_schema(block.schema)
+    lines = [b""] * len(block)
     for positions, part, rows in set_apart(lambda some: records_to_rows(some, schema), block):
         if isinstance(rows, Exception):
             found = list(map(_line_of, part))

@@ -72,7 +72,8 @@ def _sample(
     """All of a small input; otherwise the start of files from across it."""
     is_small = total is not None and total <= size
     chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
-    rows_left, bytes_left = size, _MAX_SAMPLE_BYTES
+    rows_left = size
+    bytes_left = _MAX_SAMPLE_BYTES
     for index, file in enumerate(chosen):
         quota = rows_left if is_small else -(-rows_left // (len(chosen) - index))
         blocks = read_blocks(file, options, Losses(options, quiet=total is not None))
@@ -85,7 +86,9 @@ def _sample(
 
 
 def _print(document: dict[str, Any], sample: ExampleSummary) -> None:
-    records, files, listed = document["records"], document["files"], document["in_manifest"]
+    records = document["records"]
+    files = document["files"]
+    listed = document["in_manifest"]
     messages = [
         name if len(sample.messages) == 1 else f"{name} ({n:,})"
         for name, n in sample.messages.most_common()
@@ -115,7 +118,8 @@ def _print(document: dict[str, Any], sample: ExampleSummary) -> None:
 
 def _cells(feature: FeatureSummary, records: int) -> tuple[str, str, str]:
     kinds = " or ".join(sorted(feature.kinds)) or "no kind"
-    low, high = feature.min_length, feature.max_length
+    low = feature.min_length
+    high = feature.max_length
     length = "" if low is None else str(low) if low == high else f"{low} to {high}"
     # Rounding must not make "nearly all" look like "all".
     share = "100%" if feature.present == records else f"{feature.present * 1000 // records / 10}%"

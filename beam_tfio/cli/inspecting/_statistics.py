@@ -40,7 +40,8 @@ def _cells(figures: dict[str, Any] | None) -> list[str]:
     if not figures["computed"]:
         return [_short(figures["nulls"]), *[""] * (len(_HEADINGS) - 2), "not computed"]
     marks = {name: "~" * (name in figures["approximate"]) for name in ("histogram", "commonest")}
-    lengths, histogram = figures["lengths"], figures["histogram"]
+    lengths = figures["lengths"]
+    histogram = figures["histogram"]
     return [
         *(_short(figures[name]) for name in ("nulls", "nans", "min", "max", "mean", "std")),
         " to ".join(dict.fromkeys(map(_short, (lengths["min"], lengths["max"]))))

@@ -25,7 +25,8 @@ def inspect_table(tables: FileSet, arguments: Namespace) -> None:
     else:
         schema = tables.schema()
         blocks = tables.blocks(schema, is_quiet=False)
-    rows, nulls = 0, dict.fromkeys(schema.names, 0)
+    rows = 0
+    nulls = dict.fromkeys(schema.names, 0)
     for block in blocks:
         assert isinstance(block, RowBatch)
         rows += len(block)

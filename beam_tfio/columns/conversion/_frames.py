@@ -110,7 +110,8 @@ def _masked(column: pa.Array) -> np.ndarray:
         unpacked = np.unpackbits(np.frombuffer(buffer, np.uint8), count=stop, bitorder="little")
         return unpacked[column.offset :].view(np.bool_)
 
-    dtype, is_valid = numpy_dtype(column.type), bits(validity)
+    dtype = numpy_dtype(column.type)
+    is_valid = bits(validity)
     values = bits(data) if dtype == np.bool_ else np.frombuffer(data, dtype, stop)[column.offset :]
     return np.ma.MaskedArray(np.where(is_valid, values, dtype.type(0)), ~is_valid)
 
@@ -119,7 +120,8 @@ def _to_pandas(
     column: pa.Array, pandas: ModuleType
 ) -> "pd.Series | pd.api.extensions.ExtensionArray":
     """pandas' usual types where they lose nothing, and its Arrow types elsewhere."""
-    types, data_type = pa.types, column.type
+    types = pa.types
+    data_type = column.type
     if types.is_floating(data_type):
         # In the usual type NaN stands for null, so real ones need the other.
         is_usual = not pc.is_nan(column.cast(pa.float64())).true_count

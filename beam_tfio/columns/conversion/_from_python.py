@@ -111,7 +111,8 @@ def steady(data_type: pa.DataType) -> pa.DataType:
     """The type that such values get from their Python classes."""
 
     def widened(leaf: pa.DataType) -> pa.DataType:
-        types, unit = pa.types, "ns" if getattr(leaf, "unit", None) == "ns" else "us"
+        types = pa.types
+        unit = "ns" if getattr(leaf, "unit", None) == "ns" else "us"
         if types.is_integer(leaf) and leaf != pa.uint64():
             return pa.int64()
         if types.is_floating(leaf):
@@ -147,7 +148,8 @@ def _family(kind: type) -> str:
 def _infer(values: list[Any], like: pa.DataType, is_certain: bool) -> pa.Array:
     classes = set(map(type, values)) - {_NONE}
     if classes & (missing := _missing_classes()):
-        values, classes = with_plain_nulls(values), classes - missing
+        values = with_plain_nulls(values)
+        classes = classes - missing
     if not classes:
         return pa.nulls(len(values), like if is_certain else steady(like))
     if any(hasattr(kind, "SerializeToString") for kind in classes):

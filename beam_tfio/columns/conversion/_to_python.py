@@ -35,7 +35,8 @@ class NanosecondTime(datetime.time):
 
 
 def to_python(array: pa.Array) -> list[Any]:
-    data_type, values = array.type, []
+    data_type = array.type
+    values = []
     if is_objects(data_type):
         return objects_in(array)
     if pa.types.is_temporal(data_type):

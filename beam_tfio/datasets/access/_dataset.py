@@ -62,7 +62,8 @@ class Dataset:
         return self._rows.count
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        position, count = operator.index(index), len(self)
+        position = operator.index(index)
+        count = len(self)
         if not -count <= position < count:
             raise IndexError(f"The dataset has {count:,} rows, and so no row {position:,}.")
         return next(iter(self._rows.at(position % count)))

@@ -24,7 +24,9 @@ from beam_tfio.model.loading._tensorflow import tensorflow
 from beam_tfio.records._block import RecordBlock
 
 _DTYPES = {BYTES: "string", FLOAT: "float32", INT64: "int64"}
-FIXED, VARYING, STEPS = "FixedLenFeature", "VarLenFeature", "RaggedFeature"
+FIXED = "FixedLenFeature"
+VARYING = "VarLenFeature"
+STEPS = "RaggedFeature"
 
 
 class FeatureSpec(NamedTuple):
@@ -49,9 +51,12 @@ def feature_specs(files: FileSet) -> dict[str, FeatureSpec]:
     summary = summarise(block for block in blocks if isinstance(block, RecordBlock))
     listed = KnownTypes.of_records(files.inputs).schema
     declared = overlaid(overlaid(listed, files.assumed), files.options.given)
-    fields, coded, specs = {f.name: f for f in spread_fields(declared)}, coded_fields(declared), {}
+    fields = {f.name: f for f in spread_fields(declared)}
+    coded = coded_fields(declared)
+    specs = {}
     for name, feature in summary.features.items():
-        field, length = fields.get(name, pa.field(name, pa.null())), feature.max_length
+        field = fields.get(name, pa.field(name, pa.null()))
+        length = feature.max_length
         leaf = leaf_type(field.type)[1]
         dtype = _DTYPES[summary.only_kind(name) or kind_for(leaf, is_exact(field)) or BYTES]
         holds = None

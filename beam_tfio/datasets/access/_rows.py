@@ -58,7 +58,8 @@ class RowReader:
 
     def at(self, position: int) -> RowBatch:
         index = bisect.bisect_right(self._ends, position) - 1
-        fragment, row = self._parts[index].fragment, position - self._ends[index]
+        fragment = self._parts[index].fragment
+        row = position - self._ends[index]
         request = self._request(None)
         blocks = _between(self._cached(index, request), row, row + 1)
         return next(self._as_rows(blocks, fragment, request))
@@ -79,7 +80,8 @@ class RowReader:
         request, parts, (index, count) = self._request(columns), self._parts, shard or (0, 1)
         if seed is not None:
             parts = [parts[i] for i in np.random.default_rng(seed).permutation(len(parts))]
-        start, stop = self.count * index // count, self.count * (index + 1) // count
+        start = self.count * index // count
+        stop = self.count * (index + 1) // count
         streams = self._streams(parts, start, stop, request)
         if seed is None:
             return itertools.chain.from_iterable(streams)
@@ -122,13 +124,15 @@ class RowReader:
             if max(start, 0) < min(stop, rows):
                 blocks = _between(self._stored(fragment, request), start, min(stop, rows))
                 yield self._as_rows(blocks, fragment, request)
-            start, stop = start - rows, stop - rows
+            start = start - rows
+            stop = stop - rows
 
     def _cached(self, index: int, request: Request) -> Iterable[Block]:
         """A part's blocks. The last part is kept, for a caller that goes through the rows in order."""
         last, blocks = self._last
         if last != index:
-            blocks, stored = [], self._stored(self._parts[index].fragment, request)
+            blocks = []
+            stored = self._stored(self._parts[index].fragment, request)
             for block in stored:
                 blocks.append(block)
                 if sum(one.nbytes for one in blocks) > _MOST_CACHED_BYTES:
@@ -175,7 +179,8 @@ def _between(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:
     for block in blocks:
         if max(start, 0) < min(stop, len(block)):
             yield block.slice(max(start, 0), min(stop, len(block)))
-        start, stop = start - len(block), stop - len(block)
+        start = start - len(block)
+        stop = stop - len(block)
         if stop < 0:
             return
 

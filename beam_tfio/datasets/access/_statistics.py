@@ -19,7 +19,8 @@ from beam_tfio.examples._nesting import spread
 SAMPLE_VALUES = 8192
 COUNTED_VALUES = 2000
 _LONGEST_COUNTED_BYTES = 256
-_COMMONEST, _BINS = 5, 10
+_COMMONEST = 5
+_BINS = 10
 # Each unit in seconds, as a fraction.
 _SECONDS_IN = {
     "day": (86_400, 1),
@@ -33,19 +34,24 @@ _LENGTHS = (is_list, pc.list_value_length), (is_text, pc.utf8_length), (is_bytes
 
 class _Moments:
     def __init__(self) -> None:
-        self.count, self.mean, self.squares = 0, 0.0, 0.0
-        self.low, self.high = math.inf, -math.inf
+        self.count = 0
+        self.mean = 0.0
+        self.squares = 0.0
+        self.low = math.inf
+        self.high = -math.inf
 
     def add(self, values: np.ndarray) -> None:
         """Chan's update, which unlike a sum of squares loses nothing to a large mean."""
         if not len(values):
             return
         with np.errstate(all="ignore"):
-            mean, count = float(values.mean()), self.count + len(values)
+            mean = float(values.mean())
+            count = self.count + len(values)
             shift = mean - self.mean
             between = shift * shift * self.count * len(values) / count
             self.squares += float(np.square(values - mean).sum()) + between
-        self.count, self.mean = count, self.mean + shift * len(values) / count
+        self.count = count
+        self.mean = self.mean + shift * len(values) / count
         self.low = min(self.low, values.min().item())
         self.high = max(self.high, values.max().item())
 
@@ -74,14 +80,16 @@ class _Counts:
         """Most numbers come only once, and sorting finds that out quicker than a hash table does."""
         ordered = np.sort(values.to_numpy())
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        distinct, counts = ordered[starts], np.diff(starts, append=len(ordered))
+        distinct = ordered[starts]
+        counts = np.diff(starts, append=len(ordered))
         if len(distinct) > COUNTED_VALUES:
             self.is_exact = False
             known = self.table()["values"].cast(values.type).to_numpy()
             places = np.searchsorted(distinct, known).clip(max=len(distinct) - 1)
             commonest = np.argpartition(-counts, COUNTED_VALUES)[:COUNTED_VALUES]
             kept = np.union1d(places[distinct[places] == known], commonest)
-            distinct, counts = distinct[kept], counts[kept]
+            distinct = distinct[kept]
+            counts = counts[kept]
         return pa.table({"values": pa.array(distinct, values.type), "counts": counts})
 
     def table(self) -> pa.Table:
@@ -126,7 +134,9 @@ class ColumnStatistics:
         self._field = field
         self.rows = self.nulls = self.values = self._nans = self._infinities = 0
         self._ends: pa.Array | None = None
-        self.moments, self._lengths, self.counts = _Moments(), _Moments(), _Counts()
+        self.moments = _Moments()
+        self._lengths = _Moments()
+        self.counts = _Counts()
         self._numbers = _Sample()
         self._times = _Sample()
         self._list_lengths = _Sample()
@@ -166,9 +176,12 @@ class ColumnStatistics:
 
     def figures(self) -> dict[str, Any]:
         """The statistics by name. Mean, deviation and histogram are those of the finite numbers."""
-        moments, lengths, counts = self.moments, self._lengths, self.counts.table()[:_COMMONEST]
+        moments = self.moments
+        lengths = self._lengths
+        counts = self.counts.table()[:_COMMONEST]
         low, high = (None, None) if self._ends is None else to_python(self._ends)
-        is_counted, commonest = self.counts.is_exact, to_python(counts["values"].combine_chunks())
+        is_counted = self.counts.is_exact
+        commonest = to_python(counts["values"].combine_chunks())
         common = zip(commonest, counts["counts"].to_pylist(), strict=True)
         length_figures = {"min": lengths.low, "max": lengths.high, "mean": lengths.mean}
         is_approximate = {

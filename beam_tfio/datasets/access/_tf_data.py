@@ -41,7 +41,9 @@ def tf_dataset(
     seed: int | None,
     shard: tuple[int, int] | None,
 ) -> "tf.data.Dataset":
-    tf, schema, epochs = tensorflow(), select(reader.schema, columns), itertools.count()
+    tf = tensorflow()
+    schema = select(reader.schema, columns)
+    epochs = itertools.count()
     empty = _columns_of(RowBatch.empty(schema), {})
     if unknown := {*fill, *filter(None, [label])} - empty.keys():
         raise OptionError(str(no_such_column(sorted(unknown), empty)))
@@ -120,7 +122,8 @@ def _survey(
     sizes: dict[str, list[set[int]]] = {
         n: [set() for _ in range(leaf_type(c.type)[0])] for n, c in empty.items()
     }
-    with_gaps, count = set(), 0
+    with_gaps = set()
+    count = 0
     for rows in reader.all(columns):
         count += len(rows)
         for name, array in _columns_of(rows, fill).items():
@@ -141,7 +144,8 @@ def _parts(name: str, array: pa.Array, layout: _Layout) -> tuple[Any, ...]:
     """The flat values, and then the row splits of each ragged axis."""
     splits = []
     if layout.has_gaps:
-        splits, array = [bounds_of(array.is_valid().to_numpy(False))], array.drop_null()
+        splits = [bounds_of(array.is_valid().to_numpy(False))]
+        array = array.drop_null()
     for axis in range(layout.ragged_axes + len(layout.inner_shape)):
         lengths, array = list_parts(array)
         splits += [bounds_of(lengths)] if axis < layout.ragged_axes else []

@@ -18,7 +18,8 @@ class ArrowFile(ChunkedFile):
 
     def _read_chunks(self) -> list[Chunk]:
         with self._opened([0]) as reader:
-            size, count = self.input.entry.size or 0, getattr(reader, "num_record_batches", None)
+            size = self.input.entry.size or 0
+            count = getattr(reader, "num_record_batches", None)
             if count is None:  # A stream has no index.
                 return [Chunk(0, None, size)]
             return [Chunk(i, reader.get_batch(i).num_rows, size // count) for i in range(count)]

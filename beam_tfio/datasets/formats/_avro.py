@@ -63,11 +63,14 @@ class AvroFile(ChunkedFile):
         chunks: list[Chunk] = []
         with self._opened() as (stream, _):
             while (start := stream.tell()) < (self.input.entry.size or 0):
-                rows, size = _read_long(stream), _read_long(stream)
+                rows = _read_long(stream)
+                size = _read_long(stream)
                 nbytes = stream.seek(max(0, size) + _SYNC_BYTES, io.SEEK_CUR) - start
                 if chunks and chunks[-1].nbytes < BLOCK_BYTES:
                     last = chunks.pop()
-                    start, rows, nbytes = last.start, last.rows + rows, last.nbytes + nbytes
+                    start = last.start
+                    rows = last.rows + rows
+                    nbytes = last.nbytes + nbytes
                 chunks.append(Chunk(start, rows, nbytes))
         return chunks
 
@@ -119,7 +122,8 @@ def _arrow_type(written: Any, named: dict[str, pa.DataType]) -> pa.DataType:
 
 
 def _composed(written: dict[str, Any], named: dict[str, pa.DataType]) -> pa.DataType:
-    kind, logical = written["type"], written.get("logicalType")
+    kind = written["type"]
+    logical = written.get("logicalType")
     if logical == "decimal":
         precision = min(written["precision"], 76)  # BigQuery's BIGNUMERIC states 77.
         decimal = pa.decimal128 if precision <= 38 else pa.decimal256

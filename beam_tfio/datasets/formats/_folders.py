@@ -95,7 +95,8 @@ def _schema(has_ids: bool, has_sizes: bool) -> pa.Schema:
 
 
 def _row_of(file: Any) -> dict[str, Any] | Failure:
-    options, entry = file.options, file.input.entry
+    options = file.options
+    entry = file.input.entry
     names = {"label": file.label, "name": entry.name}
     if options.vocabulary and file.label_id is None:
         return Failure(

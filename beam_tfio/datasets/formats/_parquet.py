@@ -68,14 +68,17 @@ class ParquetFile(ChunkedFile):
 
     def _batches(self, span: Span, request: Request) -> Iterator[pa.RecordBatch | int]:
         assert request.schema is not None
-        asked, row = set(request.schema.names), span.anchor.record
+        asked = set(request.schema.names)
+        row = span.anchor.record
         with self._opened() as file:
             names = [name for name in file.schema_arrow.names if name in asked]
             times = [name for name in _int96_columns(file) if name in asked]
             indexes = {name: values for name, values in _indexes(file).items() if name in asked}
-            groups, sizes = _groups(file, span), _BatchSizes(len(names))
+            groups = _groups(file, span)
+            sizes = _BatchSizes(len(names))
             for index, is_needed in zip(groups, _needed(file, groups, request), strict=True):
-                group, first = file.metadata.row_group(index), row
+                group = file.metadata.row_group(index)
+                first = row
                 if not is_needed:
                     row += group.num_rows
                     yield group.num_rows
@@ -167,7 +170,8 @@ def _groups(file: pq.ParquetFile, span: Span) -> list[int]:
 
 def _indexes(file: pq.ParquetFile) -> dict[str, range]:
     """The pandas indexes that count in even steps, which pandas keeps only in the footer."""
-    schema, found = file.schema_arrow, {}
+    schema = file.schema_arrow
+    found = {}
     with contextlib.suppress(ValueError, TypeError, LookupError):
         for index in (schema.pandas_metadata or {})["index_columns"]:
             name = index["name"] if isinstance(index, dict) else None
@@ -205,7 +209,8 @@ def _needed(file: pq.ParquetFile, groups: list[int], request: Request) -> Sequen
     highs: dict[str, pa.Array] = {}
     mentioned = Expression(condition).mentions(file.schema_arrow.names)
     for position, column in enumerate(file.schema):
-        name, data_type = column.path, type_in(file.schema_arrow, column.path)
+        name = column.path
+        data_type = type_in(file.schema_arrow, column.path)
         if name not in mentioned or type_in(request.schema, name) != canonical(data_type):
             continue
         if not any(test(data_type) for test in _ORDERED):

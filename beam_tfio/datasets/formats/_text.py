@@ -82,7 +82,8 @@ class TextTable(DataFile):
 
     @lazy
     def form(self) -> _Form:
-        file, settled = self.fetched().input, self._settled
+        file = self.fetched().input
+        settled = self._settled
         encoding = self.options.text.encoding or ("utf-8" if file.shard else None)
         text, head = open_text(file.entry, encoding, has_manifest=bool(file.shard))
         if settled and self._is_like(settled, head):
@@ -92,7 +93,8 @@ class TextTable(DataFile):
         asked = self.options.format
         name = asked if asked in TABLES else format_by_name(file.entry.name)
         is_json = re.match(r'\ufeff?\s*\[?\s*\{\s*"', head[:200].decode(text.encoding, "ignore"))
-        dialect, header = None, b""
+        dialect = None
+        header = b""
         if name != "jsonl" and (name or not is_json):
             dialect = self._sniffed(text, name)
             lines = head.split(text.newline, min(dialect.first_line - 1, len(head)))
@@ -174,11 +176,14 @@ class TextTable(DataFile):
         return not is_wide and not may_have_other_decimal(settled.dialect, head)
 
     def _sniffed(self, text: TextFile, name: str | None) -> Dialect:
-        file, options, likely = self.input, self.options.text, DELIMITERS.get(name or "", ",")
+        file = self.input
+        options = self.options.text
+        likely = DELIMITERS.get(name or "", ",")
         if self._is_our_csv:
             listed = [name for schema, _ in manifest_schemas([file]) for name in schema.names]
             return own_dialect(text, DELIMITERS[str(file.file_format)], listed, self._escapes)
-        dialect, names = sniff(text, options, likely), tuple(self.options.given.names)
+        dialect = sniff(text, options, likely)
+        names = tuple(self.options.given.names)
         # With no header, the schema names the columns, if it has one name for each.
         names = tuple(name for name in names if name not in partition_of(file.folder))
         names_each = len(names) == len(dialect.names) and set(names).isdisjoint(dialect.names)
@@ -227,7 +232,9 @@ class _Lines(NamedTuple):
 def _lines(fragments: Iterable[Fragment], columns: int, is_quiet: bool) -> Iterator[_Lines]:
     for file, span, most_rows in fragments:
         assert isinstance(file, TextTable)
-        reader, url, dialect = file.reader(), file.input.url, file.form.dialect
+        reader = file.reader()
+        url = file.input.url
+        dialect = file.form.dialect
         if span != file.whole():
             check_unchanged(file.input.entry)
         if dialect and dialect.title_lines and not span.start and not is_quiet:
@@ -258,7 +265,8 @@ def _joined(pieces: Iterable[_Lines]) -> Iterator[_Lines]:
 
 
 def _together(held: list[tuple[_Lines, TextChunk]]) -> _Lines:
-    first, newline = held[0][0], held[0][0].form.newline
+    first = held[0][0]
+    newline = held[0][0].form.newline
     if len(held) == 1:
         return first
     texts = [

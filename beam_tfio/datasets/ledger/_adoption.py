@@ -120,7 +120,10 @@ def _ledger_of(group: list[_Found], target: Target) -> Ledger:
         found = schema and FoundTypes.of_schema(schema_from_json(schema, "the manifest")).packed()
     except (TypeError, ValueError, pa.ArrowException):
         # A history that makes no sense says as little as none.
-        inputs, listed, schema, found = None, listed_table([]), None, None
+        inputs = None
+        listed = listed_table([])
+        schema = None
+        found = None
     job = JobRecord(
         output=target.prefix.name,
         sets=sets,

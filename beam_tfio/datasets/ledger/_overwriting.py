@@ -115,7 +115,8 @@ def _without_partitions(
     if entry.files and pc.all(is_remade).as_py():
         return _without_sets(ledger, entry, overwrite)
     shards = [shard for shard in entry.shards if not _is_written_over(shard, entry, overwrite)]
-    remade, others = with_rows.filter(is_remade), with_rows.filter(pc.invert(is_remade))
+    remade = with_rows.filter(is_remade)
+    others = with_rows.filter(pc.invert(is_remade))
     stale = _stale_partitions(remade, others, {shard.folder for shard in shards} - {""}, overwrite)
     rest = entry.with_shards(
         shard
@@ -147,7 +148,8 @@ def _stale_partitions(
         )
         is_stuck = pc.invert(is_among(remade["url"], unchanged["url"].to_pylist()))
         stuck = remade.filter(pc.and_(is_stuck, remade["version"].is_valid()))
-        stale, mixed = set(), unwritten
+        stale = set()
+        mixed = unwritten
     else:
         stale = unwritten & _partitions_of(remade)
         mixed = stale & _partitions_of(others)

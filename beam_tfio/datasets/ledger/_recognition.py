@@ -65,7 +65,8 @@ def find_moves(
     moves = Moves()
     if not len(recorded) or not len(listed):
         return moves
-    earlier, new = _not_among(recorded, listed), _not_among(listed, recorded)
+    earlier = _not_among(recorded, listed)
+    new = _not_among(listed, recorded)
     for old_root, new_root in _linked_folders(earlier, new):
         _move_folder(moves, earlier, old_root, new_root)
     earlier = earlier.filter(pc.invert(is_among(earlier["url"], moves.urls)))

@@ -8,7 +8,10 @@ from beam_tfio.datasets.ledger._entries import LedgerEntry
 from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._shard_names import SetName
 
-FAIL, REPLACE, APPEND, SYNC = "fail", "replace", "append", "sync"
+FAIL = "fail"
+REPLACE = "replace"
+APPEND = "append"
+SYNC = "sync"
 NO_FILTER = ""
 
 

@@ -172,7 +172,8 @@ class _Compaction:
             for shard in shards:
                 if nbytes + shard.size > self._shard_bytes:
                     yield from [run] if len(run) > 1 else []
-                    run, nbytes = [], 0
+                    run = []
+                    nbytes = 0
                 run.append(shard)
                 nbytes += shard.size
             yield from [run] if len(run) > 1 else []

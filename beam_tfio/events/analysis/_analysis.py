@@ -35,7 +35,8 @@ class Analysis:
     def scalars(self, tags: list[str] | None, *, strict: bool = False) -> list[ScalarBlock]:
         """The tags' points. A name that matches nothing is a warning, or with `strict` an error."""
         self._store.update(self.find_logs(), tags)
-        wanted, runs = NameFilter(tags, "tags"), self._store.runs.values()
+        wanted = NameFilter(tags, "tags")
+        runs = self._store.runs.values()
         blocks = [block for run in runs for block in run.scalars(wanted, self._restarts)]
         found = {tag for block in blocks for tag in block.tags}
         known = {tag for run in runs for tag in run.tags}

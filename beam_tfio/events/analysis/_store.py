@@ -75,10 +75,13 @@ class ScalarStore:
         """Reads what is new, and gives the number of points read."""
         asked = {"*"} if tags is None else {*tags, HPARAMS_TAGS}
         if "*" not in self.patterns and not asked <= self.patterns:
-            self.runs, self.patterns = {}, self.patterns | asked
+            self.runs = {}
+            self.patterns = self.patterns | asked
         selection = EventFilter(kinds=["scalar", "hparams"], tags=self.patterns)
         # A fault leaves nothing half-read behind.
-        before, self.runs, points = self.runs, {}, 0
+        before = self.runs
+        self.runs = {}
+        points = 0
         after = {}
         for run in logs.runs if before else logs.fetched_runs():
             stored = before.get(run.name)

@@ -77,7 +77,8 @@ def hparams_table(trials: Trials, patterns: Iterable[str]) -> Columns:
 
 def best_table(trials: Trials, metric: Metric, mode: str) -> Columns:
     sign = -1 if mode == "max" else 1
-    ranked, unranked = [], []
+    ranked = []
+    unranked = []
     for name, trial in trials.by_name.items():
         curve = metric.get(name)
         if curve is not None and not np.isnan(curve.values).all():
@@ -125,7 +126,8 @@ def _group(
     low, high = np.full((2, len(steps)), np.nan)
 
     def placed(curve: ScalarBlock) -> tuple[Indices, NDArray[np.float64]]:
-        at, values = np.searchsorted(steps, curve.steps), curve.values
+        at = np.searchsorted(steps, curve.steps)
+        values = curve.values
         if interpolate:
             at = np.arange(at[0], at[-1] + 1)
             values = np.interp(steps[at], curve.steps, values)
@@ -136,7 +138,8 @@ def _group(
             at, values = placed(curve)
             count[at] += 1
             total[at] += values
-            low[at], high[at] = np.fmin(low[at], values), np.fmax(high[at], values)
+            low[at] = np.fmin(low[at], values)
+            high[at] = np.fmax(high[at], values)
             np.fmax.at(wall_times, np.searchsorted(steps, curve.steps), curve.wall_times)
         mean = total / count
         for at, values in map(placed, curves):
@@ -151,7 +154,8 @@ def _rank(value: Setting | None) -> tuple[bool, str, Any]:
 
 
 def _with_hparams(columns: Columns, rows: Sequence[dict[str, Setting] | None]) -> Columns:
-    names, ours = sorted({name for row in rows for name in row or ()}), list(columns)
+    names = sorted({name for row in rows for name in row or ()})
+    ours = list(columns)
     for name in names:
         column = [(row or {}).get(name) for row in rows]
         columns[free_name(name, ours, names, "hparams/")] = column

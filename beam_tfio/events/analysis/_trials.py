@@ -45,7 +45,8 @@ def tags_to_read(names: Iterable[str] | None) -> list[str] | None:
 
 class Trials:
     def __init__(self, runs: Mapping[str, StoredRun], restarts: str) -> None:
-        self.runs, self._restarts = runs, restarts
+        self.runs = runs
+        self._restarts = restarts
         settings = {name: found for name, run in runs.items() if (found := run.hparams) is not None}
         self.homes = _homes(runs, settings)
         """The trial of each run that holds hyperparameters."""
@@ -146,7 +147,8 @@ def _homes(
             below[ancestor].append(name)
 
     def belongs_to_parent(name: str) -> bool:
-        parent, folder = _parent(name), posixpath.basename(name)
+        parent = _parent(name)
+        folder = posixpath.basename(name)
         family = below[parent]
         if name == ROOT_RUN or parent in settings:
             return False

@@ -28,7 +28,9 @@ class Cursor:
 
     def advance(self, block: RecordBlock) -> None:
         assert block.origin is not None
-        start, stop, offset = int(block.bounds[0]), int(block.bounds[-1]), block.origin.offset
+        start = int(block.bounds[0])
+        stop = int(block.bounds[-1])
+        offset = block.origin.offset
         size = min(_MARK_BYTES, stop - start)
         self.next_record = block.origin.record + len(block)
         self.end = Boundary(self.next_record, offset + stop - start)

@@ -76,7 +76,8 @@ class Logs:
         def add(first_step: int, last: Row, count: int) -> None:
             key = last.run, last.tag, KIND_OF_ROW[type(last)]
             if before := found.get(key):
-                first_step, count = before.first_step, before.count + count
+                first_step = before.first_step
+                count = before.count + count
             value = getattr(last, "value", None)
             found[key] = Series(*key, count, first_step, last.step, last.wall_time, value)
 
@@ -92,5 +93,6 @@ class Logs:
 
 
 def _with_first_files(run: Run) -> Run:
-    first, rest = run.files[:_FILES_AHEAD_IN_A_RUN], run.files[_FILES_AHEAD_IN_A_RUN:]
+    first = run.files[:_FILES_AHEAD_IN_A_RUN]
+    rest = run.files[_FILES_AHEAD_IN_A_RUN:]
     return replace(run, files=(*map(with_content, first), *rest))

@@ -20,7 +20,8 @@ from beam_tfio.events.reading._scalar_scan import ScalarScan, Template, confirm,
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.storage._listing import Entry
 
-_UNWANTED, _NOT_SCALAR = -1, -2
+_UNWANTED = -1
+_NOT_SCALAR = -2
 _POINT = np.dtype(
     [("index", "i8"), ("code", "i8"), ("step", "i8"), ("wall_time", "f8"), ("value", "f8")]
 )
@@ -68,7 +69,8 @@ class RunReader:
             yield self._decode(block, file)
 
     def _decode(self, block: RecordBlock, file: EventFile) -> tuple[ScalarBlock, ListBlock]:
-        self._points, self._others = [], []
+        self._points = []
+        self._others = []
         found = scan(block)
         if found is None:
             self._parse(block, np.arange(len(block)), file)
@@ -142,7 +144,8 @@ class RunReader:
                 file.reject(block, index, str(error))
 
     def _add(self, index: int, event: Event, value: SummaryValue) -> None:
-        tag, kinds = tag_of(value), self._selection.kinds
+        tag = tag_of(value)
+        kinds = self._selection.kinds
         self.tags.add(tag)
         if not self._selection.tag(tag):
             return

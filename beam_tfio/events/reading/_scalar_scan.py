@@ -23,7 +23,10 @@ _FEW_RECORDS = 64
 _MAX_EVENT_BYTES = 1024
 # Offsets taken from bytes that are no such event must still fall inside the buffer.
 _PADDING = 2 * _MAX_EVENT_BYTES
-_WALL_TIME, _STEP, _SIMPLE_VALUE, _TENSOR = 0x09, 0x10, 0x15, 0x42
+_WALL_TIME = 0x09
+_STEP = 0x10
+_SIMPLE_VALUE = 0x15
+_TENSOR = 0x42
 _TO_SIMPLE_VALUE = 1
 _TO_TENSOR_VALUE = 8  # Key and length, dtype, empty shape, then the key and length of the content.
 _PROBE = struct.pack("<f", -1234.567)
@@ -47,11 +50,13 @@ class ScalarScan(NamedTuple):
 
 def scan(block: RecordBlock) -> ScalarScan | None:
     """Finds the likely one-scalar events. Gives None where protobuf alone is as quick."""
-    starts, ends = block.starts, block.ends
+    starts = block.starts
+    ends = block.ends
     indices = np.flatnonzero(ends - starts <= _MAX_EVENT_BYTES)
     if len(indices) < _FEW_RECORDS:
         return None
-    starts, ends = starts[indices], ends[indices]
+    starts = starts[indices]
+    ends = ends[indices]
     data = np.zeros(len(block.data) + _PADDING, np.uint8)
     data[: len(block.data)] = np.frombuffer(block.data, np.uint8)
 
@@ -60,7 +65,8 @@ def scan(block: RecordBlock) -> ScalarScan | None:
     tails = np.where(has_step, after_step, starts + 9)
     # The summary and its value each start with a key and a length; then comes the tag's key.
     tag_length_at = _past_length(data, _past_length(data, tails + 1) + 1) + 1
-    low, high = data[tag_length_at].astype(np.int64), data[tag_length_at + 1].astype(np.int64)
+    low = data[tag_length_at].astype(np.int64)
+    high = data[tag_length_at + 1].astype(np.int64)
     after_tag = tag_length_at + np.where(low < 0x80, low + 1, (low & 0x7F | (high & 7) << 7) + 2)
     key = data[after_tag]
     value_at = after_tag + np.where(key == _SIMPLE_VALUE, _TO_SIMPLE_VALUE, _TO_TENSOR_VALUE)
@@ -123,7 +129,8 @@ def _varints(
 ) -> tuple[Indices, Indices, NDArray[np.bool_]]:
     """The values, where each ends, and which had at most nine bytes (a negative one has ten)."""
     values = np.zeros(len(positions), np.int64)
-    positions, unfinished = positions.copy(), present.copy()
+    positions = positions.copy()
+    unfinished = present.copy()
     for shift in range(0, 63, 7):
         byte = data[positions] * unfinished
         values |= (byte & 0x7F).astype(np.int64) << shift

@@ -70,7 +70,8 @@ class _Selector(NamedTuple):
 
     def keeps(self, event: Event) -> bool:
         """Removes the values that are not selected. A filter also drops a graph, and the like."""
-        selection, values = self.selection, event.summary.value
+        selection = self.selection
+        values = event.summary.value
         kinds = [kind_of(self.metadata.of(value)) for value in values]
         if selection.takes_all_values:
             return not event.HasField("file_version")

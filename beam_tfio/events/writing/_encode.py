@@ -88,16 +88,21 @@ def _scalar(value: SummaryValue, row: Scalar) -> None:
 
 
 def _histogram(value: SummaryValue, row: Histogram) -> None:
-    lefts, rights, counts = list(row.left_edges), list(row.right_edges), list(row.counts)
+    lefts = list(row.left_edges)
+    rights = list(row.right_edges)
+    counts = list(row.counts)
     if not len(lefts) == len(rights) == len(counts):
         raise ValueError("left_edges, right_edges and counts differ in length")
     # Only the older form holds the sums, but it allows no gap and no empty bucket at an end.
     fits_older_form = lefts[1:] == rights[:-1] and all(n > 0 for n in counts[:1] + counts[-1:])
     if row.sum is not None and row.sum_squares is not None and fits_older_form:
         histogram = value.histo
-        histogram.num, histogram.sum, histogram.sum_squares = sum(counts), row.sum, row.sum_squares
+        histogram.num = sum(counts)
+        histogram.sum = row.sum
+        histogram.sum_squares = row.sum_squares
         if counts:
-            histogram.min, histogram.max = lefts[0], rights[-1]
+            histogram.min = lefts[0]
+            histogram.max = rights[-1]
         histogram.bucket_limit.extend(rights)
         histogram.bucket.extend(counts)
         return

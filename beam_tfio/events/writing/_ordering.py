@@ -14,7 +14,8 @@ from beam_tfio.events._values import TagMetadata
 
 MEMORY_BYTES = 64 << 20
 _ENTRY_OVERHEAD_BYTES = 200
-_PAGE_ENTRIES, _PAGE_BYTES = 1024, 128 << 10
+_PAGE_ENTRIES = 1024
+_PAGE_BYTES = 128 << 10
 
 _Entry = tuple[int, bool, float, int, bytes]
 
@@ -35,7 +36,8 @@ def in_step_order(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Ev
             held += len(payload) + _ENTRY_OVERHEAD_BYTES
             if held >= MEMORY_BYTES:
                 stretches.append(_store(sorted(entries), spill))
-                entries, held = [], 0
+                entries = []
+                held = 0
         entries.sort()
         for entry in heapq.merge(entries, *(_load(spill, *stretch) for stretch in stretches)):
             yield Event.FromString(entry[-1])

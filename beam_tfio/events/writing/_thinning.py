@@ -45,7 +45,8 @@ def at_most(events: Iterable[Event], points: int, metadata: TagMetadata) -> Iter
 
     def noted(event: Event) -> bytes:
         for value in event.summary.value:
-            kind, number = kind_of(metadata.of(value)), None
+            kind = kind_of(metadata.of(value))
+            number = None
             if kind == "scalar":
                 number = scalar_in(value.tensor) if value.HasField("tensor") else value.simple_value
             if kind != "hparams":

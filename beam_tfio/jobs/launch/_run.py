@@ -143,7 +143,8 @@ class Launch:
             counters[metric.key.metric.name] += metric.result
         spreads: dict[str, Spread] = {}
         for metric in metrics["distributions"]:
-            name, new = metric.key.metric.name, metric.result
+            name = metric.key.metric.name
+            new = metric.result
             if new.count:
                 values, total, greatest = spreads.get(name, Spread())
                 spreads[name] = Spread(values + new.count, total + new.sum, max(greatest, new.max))

@@ -83,7 +83,8 @@ def _learnt(
     invoker: Invoker, calls: CallShape, row: Instances, tried: dict[int, _Call | None]
 ) -> CallShape:
     taken = {size: call for size, call in tried.items() if call}
-    least, most = min(taken), max(taken)
+    least = min(taken)
+    most = max(taken)
     calls = dataclasses.replace(calls, least_rows=least)
     if refused := [size for size in tried if size > least and size not in taken]:
         calls = calls.alone(f"it takes a batch of {least}, and not one of {max(refused)}")

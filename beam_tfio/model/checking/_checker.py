@@ -100,12 +100,14 @@ class Checker:
         self, row: int, instances: Instances, answer: Answer, occasion: Occasion
     ) -> str | None:
         """An output that this row gets otherwise alone."""
-        calls, one = answer.inputs.calls, row_at(row, instances)
+        calls = answer.inputs.calls
+        one = row_at(row, instances)
 
         def run(some: Instances) -> Columns:
             return self._invoker.answer(some, calls).columns
 
-        batched, alone = _row_of(answer.columns, row), run(one)
+        batched = _row_of(answer.columns, row)
+        alone = run(one)
         odd = self._differing(batched, alone)
         if not odd:
             return None
@@ -166,7 +168,8 @@ class Checker:
 
     def _changed_in(self, trial: _Trial, copies: Prepared, among_copies: Columns) -> str | None:
         """An output that the trial's neighbours change."""
-        plan, change = self._plan, trial.neighbours
+        plan = self._plan
+        change = trial.neighbours
         if trial.own_row:
             fields = fields_to_alter(trial.own_row, plan, copies)
             if not fields:

@@ -45,12 +45,14 @@ def usual_size_of(column: pa.Array) -> float:
 
 def are_rows_close(first: np.ndarray, second: np.ndarray, rounding: float) -> bool:
     """As `are_close`, for each step of the first axis of two tensors."""
-    first, second = np.atleast_1d(first), np.atleast_1d(second)
+    first = np.atleast_1d(first)
+    second = np.atleast_1d(second)
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     if first.dtype.kind != "f" or not first.size:
         return np.array_equal(first, second)
     sizes = np.abs(np.nan_to_num(first, posinf=0, neginf=0)).reshape(len(first), -1)
     allowed = rounding * np.maximum(sizes.max(axis=1, keepdims=True), np.median(sizes))
-    rows, others = first.reshape(sizes.shape), second.reshape(sizes.shape)
+    rows = first.reshape(sizes.shape)
+    others = second.reshape(sizes.shape)
     return bool(np.isclose(rows, others, rounding, allowed, equal_nan=True).all())

@@ -30,7 +30,8 @@ class PrecisionLoss:
         ranking = plan.outputs.ranking
         floats = [spec.name for spec in plan.outputs.specs if spec.is_float]
         for name in floats:
-            found, expected = _matrix(given.columns[name].take(rows)), _matrix(saved.columns[name])
+            found = _matrix(given.columns[name].take(rows))
+            expected = _matrix(saved.columns[name])
             if found is None or expected is None or found.shape != expected.shape:
                 continue
             sizes = np.maximum(np.abs(expected).max(axis=1), usual_size_of(saved.columns[name]))
@@ -47,7 +48,8 @@ def output_that_differs(plan: Plan, given: Answer, rows: Indices, saved: Answer)
     specs = plan.outputs.specs
     # Where two scores tie, rounding alone changes the chosen class. So the scores decide.
     for spec in [spec for spec in specs if spec.is_float] or specs:
-        found, expected = given.columns[spec.name].take(rows), saved.columns[spec.name]
+        found = given.columns[spec.name].take(rows)
+        expected = saved.columns[spec.name]
         usual_size = usual_size_of(given.columns[spec.name])
         for row in range(len(rows)):
             if not are_close(

@@ -91,7 +91,9 @@ def altered(
 ) -> Prepared:
     """The inputs with those fields changed in the neighbours, or in `all_rows`."""
     is_changed = [all_rows or row != OWN_ROW for row in range(len(copies.instances))]
-    feeds, tensors, lengths = dict(copies.feeds), dict(copies.tensors), dict(copies.lengths)
+    feeds = dict(copies.feeds)
+    tensors = dict(copies.tensors)
+    lengths = dict(copies.lengths)
     for name, spec in {field.spec.name: field.spec for field in fields}.items():
         if spec.parsing:
             features = {field.feature for field in fields if field.spec is spec}
@@ -189,7 +191,8 @@ def _altered_features(change: Change, name: str, message: SequenceExample) -> li
     features = _features_called(name, message)
     if change.lists and name not in message.context.feature:
         # The steps are the list. What each holds keeps its length.
-        features, change = change.lists(features), change._replace(lists=None)
+        features = change.lists(features)
+        change = change._replace(lists=None)
     return [_altered_feature(change, feature) for feature in features]
 
 

@@ -54,7 +54,8 @@ class Schedule:
                     yield "size", name, axis, size.bit_length()
         if self._plan.may_pad:
             for measure, sizes in enumerate(sizes_of_rows(self._plan, batch)):
-                shortest, longest = int(sizes.min()), int(sizes.max())
+                shortest = int(sizes.min())
+                longest = int(sizes.max())
                 yield "unequal", measure, shortest != longest
                 yield "shortest", measure, shortest.bit_length()
                 yield "longest", measure, longest.bit_length()

@@ -11,14 +11,16 @@ from beam_tfio.model.checking._closeness import FLOAT32_ROUNDING, are_rows_close
 from beam_tfio.model.engines._cores import Core, CoreCall
 from beam_tfio.model.engines._cutting import Unsuited
 from beam_tfio.model.engines._frozen import compiled_by_xla, frozen
-from beam_tfio.model.engines._openvino import in_openvino
+from beam_tfio.model.engines._openvino import in_openvino, require_openvino
 from beam_tfio.model.engines._staged import CutModel
 from beam_tfio.model.engines._ways import SAVED, Call, Driver, Way
 from beam_tfio.model.loading._tensorflow import SavedRunner, Tensors
 from beam_tfio.model.tracing._flow import Mark
 
-OPENVINO, BFLOAT16 = "openvino", "openvino-bfloat16"
-FROZEN, XLA = "tensorflow-frozen", "tensorflow-xla"
+OPENVINO = "openvino"
+BFLOAT16 = "openvino-bfloat16"
+FROZEN = "tensorflow-frozen"
+XLA = "tensorflow-xla"
 
 # On one core. A shorter call spends much of its time on reading the weights.
 _PIECE_SECONDS = 0.04
@@ -41,7 +43,10 @@ class Sample(NamedTuple):
 
 class Challengers:
     def __init__(self, plan: Plan, saved: SavedRunner, driver: Driver, sample: Sample) -> None:
-        self._plan, self._saved, self._driver, self._sample = plan, saved, driver, sample
+        self._plan = plan
+        self._saved = saved
+        self._driver = driver
+        self._sample = sample
 
     def ways_of(self, engine: str) -> list[Way]:
         """The ways to run that engine that are worth timing. Raises if it cannot be used."""
@@ -49,6 +54,8 @@ class Challengers:
             if not self._sample.call.by_row:
                 raise Unsuited("its batches cannot be cut into pieces")
             return [Way(SAVED, self._saved, rows) for rows in self._piece_sizes]
+        if engine in (OPENVINO, BFLOAT16):
+            require_openvino()
         self._check_size(engine)
         runner = self._model.engine(self._builder_for(engine))
         sizes = self._piece_sizes[-1:] if engine == XLA else self._piece_sizes
@@ -58,7 +65,8 @@ class Challengers:
 
     @lazy
     def _piece_sizes(self) -> list[int]:
-        call, threads = self._sample.call, self._driver.threads
+        call = self._sample.call
+        threads = self._driver.threads
         if not call.by_row:
             return []
         rows = _PIECE_SECONDS * call.rows / (self._sample.seconds * threads)
@@ -67,7 +75,8 @@ class Challengers:
 
     @lazy
     def _model(self) -> CutModel:
-        plan, call = self._plan, self._sample.call
+        plan = self._plan
+        call = self._sample.call
         few = call.part(0, self._piece_sizes[0]) if call.by_row else call
         return CutModel(self._saved, plan.signature, few.feeds, plan.outputs.specs)
 

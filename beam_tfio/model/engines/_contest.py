@@ -7,7 +7,8 @@ Which way is quickest depends on the model and on the processor, so each worker 
    the saved graph's. An engine gets only the float arithmetic (`_cutting.py`).
 3. The job's own batches take turns between that engine and the quickest way so far. So the timing
    wastes no work.
-4. Unless the engine has won clearly, the next one is built.
+4. Unless the engine has won clearly, the next one is built. Building takes seconds of a core, so
+   each further engine waits until the job has run for much longer than the builds so far.
 
 The checks in `checking/` go on comparing some rows with the saved graph to the end of the job.
 """
@@ -42,6 +43,8 @@ TIMED_SECONDS = 0.5
 # Timings vary by this much, and a tie goes to the way that is in use.
 _LEAST_GAIN = 1.03
 _CLEAR_GAIN = 1.15
+# Building further engines takes at most this share of a job's time.
+BUILDING_SHARE = 0.03
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -54,7 +57,8 @@ class Contest:
     """All threads of a process that run the same outputs of a model share one."""
 
     def __init__(self, plan: Plan, saved: SavedRunner) -> None:
-        self._plan, self._saved = plan, saved
+        self._plan = plan
+        self._saved = saved
         self._driver = Driver(plan, saved, plan.load_options.threads or cores())
         self._lock = threading.Lock()
         self._best = self._driver.saved
@@ -71,6 +75,8 @@ class Contest:
         self._warm_up_seconds = 0.0
         self._calls = 0
         self._usual_rows = 0
+        self._next_build = 0.0
+        """When the next engine may be built, by `time.monotonic`."""
 
     def run(self, call: Call) -> Results:
         with self._lock:
@@ -85,9 +91,12 @@ class Contest:
         return results
 
     def start(self, call: Call) -> Callable[[], Results] | None:
-        """Once the contest is over, a batch may start early, so no core idles between batches."""
-        is_over = not (self._required or self._untried or self._rivals)
-        return self._driver.start(self._best, call) if is_over else None
+        """While nothing is being timed, a batch may start early, so no core idles between batches."""
+        with self._lock:
+            if self._required or self._rivals or self._building or self._is_build_due():
+                return None
+            way = self._best
+        return self._driver.start(way, call)
 
     def run_as_saved(self, call: Call) -> Results:
         return self._driver.run(self._driver.saved, call)
@@ -95,7 +104,9 @@ class Contest:
     def give_up(self) -> None:
         """An engine has given a wrong answer, so later jobs of this process keep to the saved graph."""
         with self._lock:
-            self._best, self._rivals, self._building = self._driver.saved, [], None
+            self._best = self._driver.saved
+            self._rivals = []
+            self._building = None
             self._untried.clear()
             self._timings.clear()
             # A job that demands the engine gets a new one, which is compared again.
@@ -134,15 +145,20 @@ class Contest:
                 f"{self._plan.model.location} cannot run in OpenVINO: {summary_of(error)}. Leave "
                 "out engine (--engine) and precision (--precision)."
             ) from error
-        self._best, self._rivals, self._usual_rows = ways[0], ways, call.rows
+        self._best = ways[0]
+        self._rivals = ways
+        self._usual_rows = call.rows
         self._required = None
         self._untried.clear()
 
     def _observe(self, way: Way, sample: Sample) -> None:
         self._calls += 1
         self._usual_rows = max(sample.call.rows, self._usual_rows // 2)
-        # The first call sets the graph up. A small one is the end of a bundle, or looks for a bad row.
-        if self._calls == 1 or sample.call.rows < self._usual_rows:
+        # A small call is the end of a bundle, or looks for a bad row.
+        if sample.call.rows < self._usual_rows:
+            return
+        # Most of a first call can be the set-up of the graph, unless the model is a slow one.
+        if self._calls == 1 and sample.seconds < WARM_UP_SECONDS:
             return
         if self._building:
             # Nothing is timed meanwhile, since building takes a core.
@@ -152,28 +168,43 @@ class Contest:
             self._timings[way].append(_Timing(sample.seconds, sample.call.work))
             if all(map(self._is_timed, self._rivals)):
                 self._choose_among_rivals()
-                self._build_next()
         elif self._untried and not self._challengers:
             self._warm_up_seconds += sample.seconds
             if self._warm_up_seconds >= WARM_UP_SECONDS:
                 self._challengers = Challengers(self._plan, self._saved, self._driver, sample)
-                self._build_next()
-
-    def _build_next(self) -> None:
-        if not self._untried or not self._challengers or is_shutting_down():
+        if not self._untried:
             self._challengers = None
-            return
+        elif self._challengers and not (self._building or self._rivals) and self._is_build_due():
+            self._build_next(self._challengers)
+
+    def _is_build_due(self) -> bool:
+        if not self._untried or is_shutting_down():
+            return False
+        # Pieces of batches need no building.
+        return self._untried[0] == SAVED or time.monotonic() >= self._next_build
+
+    def _build_next(self, challengers: Challengers) -> None:
+        engine = self._untried[0]
+
+        def build() -> list[Way]:
+            started = time.monotonic()
+            try:
+                return challengers.ways_of(engine)
+            finally:
+                pause = (time.monotonic() - started) / BUILDING_SHARE
+                self._next_build = max(self._next_build, started + pause)
+
         builder = ThreadPoolExecutor(1, "beam-tfio-build")
-        self._building = builder.submit(self._challengers.ways_of, self._untried[0])
+        self._building = builder.submit(build)
         builder.shutdown(wait=False)
 
     def _take_challengers(self, building: Future[list[Way]]) -> None:
-        engine, self._building = self._untried.popleft(), None
+        engine = self._untried.popleft()
+        self._building = None
         try:
             self._rivals = [*building.result(), self._best]
         except Exception as error:
             self._explain(engine, summary_of(error))
-            self._build_next()
 
     def _is_timed(self, way: Way) -> bool:
         timings = self._timings[way]
@@ -184,7 +215,8 @@ class Contest:
         return statistics.median_low(one.seconds / one.work for one in self._timings[way])
 
     def _choose_among_rivals(self) -> None:
-        quickest, engine = min(self._rivals, key=self._cost_of), self._rivals[0].engine
+        quickest = min(self._rivals, key=self._cost_of)
+        engine = self._rivals[0].engine
         gain = self._cost_of(self._best) / self._cost_of(quickest)
         if gain > _LEAST_GAIN:
             _LOG.info(

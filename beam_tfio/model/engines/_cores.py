@@ -38,6 +38,15 @@ class Core(NamedTuple):
     outputs: Sequence[Port]
     constants: Mapping[str, np.ndarray]
 
+    @property
+    def input_tensors(self) -> list[str]:
+        """Their names in `definition()`."""
+        return [f"{port.name}:0" for port in self.inputs]
+
+    @property
+    def output_tensors(self) -> list[str]:
+        return [f"{port.name}:0" for port in self.outputs]
+
     def definition(self) -> "GraphDef":
         tf = tensorflow()
         graph = tf.compat.v1.GraphDef()

@@ -8,6 +8,7 @@ import numpy as np
 
 from beam_tfio.model.engines._cores import Core
 from beam_tfio.model.engines._cutting import data_inputs
+from beam_tfio.model.loading._graph import split_tensor
 
 if TYPE_CHECKING:
     from tensorflow.compat.v1 import NodeDef
@@ -31,20 +32,23 @@ def with_batch_norms_folded(core: Core) -> Core:
     readers: dict[str, list[NodeDef | None]] = defaultdict(list)
     for node in core.nodes:
         for tensor in data_inputs(node):
-            readers[tensor.rpartition(":")[0]].append(node)
+            readers[split_tensor(tensor)[0]].append(node)
     for port in core.outputs:
-        readers[port.tensor.rpartition(":")[0]].append(None)
-    nodes, folded = [], set()
+        readers[split_tensor(port.tensor)[0]].append(None)
+    nodes = []
+    folded = set()
     for node in core.nodes:
         if node.name in folded:
             continue
         channels = _channels_of(node, constants)
-        line, last = _Line(), node
+        line = _Line()
+        last = node
         while channels and len(following := readers[last.name]) == 1 and following[0]:
             step = _line_of(following[0], f"{last.name}:0", constants)
             if step is None or not _fits(step, channels, _RANKS[node.op]):
                 break
-            line, last = line.then(_Line(*map(np.ravel, step))), following[0]
+            line = line.then(_Line(*map(np.ravel, step)))
+            last = following[0]
             folded.add(last.name)
         nodes += [node] if last is node else _layer(node, last.name, line, channels, constants)
     return core._replace(nodes=nodes, constants=constants)

@@ -29,8 +29,8 @@ def frozen(core: Core, threads: int) -> CoreCall:
     rewriting = config.graph_options.rewrite_options
     rewriting.meta_optimizer_iterations = rewriting.ONE
     rewriting.constant_folding = rewriting.OFF
-    inputs = [f"{port.name}:0" for port in core.inputs]
-    outputs = [f"{port.name}:0" for port in core.outputs]
+    inputs = core.input_tensors
+    outputs = core.output_tensors
     call = SessionCall(tf.compat.v1.Session(graph=graph, config=config), inputs, outputs)
     return lambda arrays: list(call(dict(zip(inputs, arrays, strict=True))).values())
 
@@ -43,8 +43,8 @@ def compiled_by_xla(core: Core) -> CoreCall:
         raise Unsuited("the shapes of its rows vary")
     tf = tensorflow()
     definition = with_batch_norms_folded(core).definition()
-    inputs = [f"{port.name}:0" for port in core.inputs]
-    outputs = [f"{port.name}:0" for port in core.outputs]
+    inputs = core.input_tensors
+    outputs = core.output_tensors
     compiled_for: set[Hashable] = set()
 
     def compute(*tensors: "Tensor") -> "Tensor":

@@ -1,7 +1,6 @@
 """Running a core in OpenVINO."""
 
 import contextlib
-import importlib.util
 import queue
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_tfio._extras import import_extra, missing_extra
+from beam_tfio._extras import import_extra, require_extra
 from beam_tfio.model.engines._cores import Core, CoreCall
 from beam_tfio.model.loading._download import cache_directory
 
@@ -30,9 +29,7 @@ def openvino() -> ModuleType:
 
 
 def require_openvino() -> None:
-    """Fails as `openvino()` would, without the time that the import takes."""
-    if importlib.util.find_spec("openvino") is None:
-        raise missing_extra(_PURPOSE, "openvino", "openvino")
+    require_extra("openvino", extra="openvino", purpose=_PURPOSE)
 
 
 def has_bfloat16() -> bool:
@@ -66,8 +63,8 @@ class _Requests:
     """Gives each call a request that is free."""
 
     def __init__(self, core: Core, requests: Sequence[Any]) -> None:
-        self._inputs = [f"{port.name}:0" for port in core.inputs]
-        self._outputs = [f"{port.name}:0" for port in core.outputs]
+        self._inputs = core.input_tensors
+        self._outputs = core.output_tensors
         self._has_run = False
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for request in requests:

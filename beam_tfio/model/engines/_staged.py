@@ -46,7 +46,8 @@ class CutModel:
 
     def engine(self, build: Callable[[Core], CoreCall]) -> "StagedRunner":
         """Builds each core in turn, and runs the sample through it to see the next one's inputs."""
-        values, calls = dict(self._sample), []
+        values = dict(self._sample)
+        calls = []
         for stage in self._stages:
             if is_shutting_down():
                 raise Unsuited("the program has ended")
@@ -99,7 +100,8 @@ class CutModel:
 
 class StagedRunner:
     def __init__(self, model: CutModel, calls: Sequence[CoreCall | None]) -> None:
-        self._model, self._calls = model, calls
+        self._model = model
+        self._calls = calls
 
     def run(self, signature: Signature, feeds: Tensors, outputs: Sequence[TensorSpec]) -> Tensors:
         return self._model.run(self._calls, feeds)

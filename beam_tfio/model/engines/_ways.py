@@ -31,24 +31,31 @@ class Call(NamedTuple):
     """The inputs whose first axis is the batch. Empty if the rows have to stay in one call."""
 
     def part(self, start: int, stop: int) -> "Call":
-        feeds = dict(self.feeds)
-        for name in self.by_row:
-            parts = feeds[name]
-            if isinstance(parts, PackedStrings):
-                feeds[name] = parts.part(start, stop)
-            else:
-                feeds[name] = [parts[0][start:stop]]
-        return Call(feeds, min(stop, self.rows) - start, self.by_row)
+        return self._changed(
+            min(stop, self.rows) - start,
+            lambda array: array[start:stop],
+            lambda strings: strings.part(start, stop),
+        )
 
     def twice(self) -> "Call":
+        return self._changed(
+            2 * self.rows, lambda array: np.concatenate([array, array]), PackedStrings.twice
+        )
+
+    def _changed(
+        self,
+        rows: int,
+        change_array: Callable[[np.ndarray], np.ndarray],
+        change_strings: Callable[[PackedStrings], PackedStrings],
+    ) -> "Call":
         feeds = dict(self.feeds)
         for name in self.by_row:
             parts = feeds[name]
             if isinstance(parts, PackedStrings):
-                feeds[name] = parts.twice()
+                feeds[name] = change_strings(parts)
             else:
-                feeds[name] = [np.concatenate([parts[0], parts[0]])]
-        return Call(feeds, 2 * self.rows, self.by_row)
+                feeds[name] = [change_array(parts[0])]
+        return Call(feeds, rows, self.by_row)
 
     @property
     def work(self) -> int:
@@ -104,7 +111,8 @@ class Driver:
 
     def _run_whole(self, way: Way, call: Call) -> Results:
         started = time.perf_counter()
-        engine, tensors = way.engine, None
+        engine = way.engine
+        tensors = None
         if way.runner is not self.saved.runner:
             try:
                 tensors = self._call(way.runner, call)
@@ -112,7 +120,8 @@ class Driver:
                 # If a row is bad, the saved graph says so in the usual words.
                 _LOG.debug("A call goes to the saved graph, and not to %s: %s", engine, error)
         if tensors is None:
-            engine, tensors = SAVED, self._run_as_saved(call)
+            engine = SAVED
+            tensors = self._run_as_saved(call)
         return Results(tensors, {engine: call.rows}, time.perf_counter() - started)
 
     def _run_as_saved(self, call: Call) -> Tensors:

@@ -41,7 +41,8 @@ class BatchSize:
 
     def cap(self, rows: int) -> None:
         self.rows = self._ceiling = rows
-        self._seconds, self._seconds_at_half = [], None
+        self._seconds = []
+        self._seconds_at_half = None
 
     def hold_below(self, rows: int) -> None:
         if self.rows > rows:
@@ -49,4 +50,5 @@ class BatchSize:
 
     def _grow(self, factor: int, seconds: float | None) -> None:
         self.rows = min(factor * self.rows, self._ceiling)
-        self._seconds, self._seconds_at_half = [], seconds
+        self._seconds = []
+        self._seconds_at_half = seconds

@@ -44,10 +44,12 @@ class Batch:
 
         for (stamp, _), run in itertools.groupby(range(len(self._parts)), run_of):
             members = list(run)
-            start, stop = cuts[members[0]], cuts[members[-1] + 1]
+            start = cuts[members[0]]
+            stop = cuts[members[-1] + 1]
             if start == stop:
                 continue
-            piece, block = rows.slice(start, stop), self._parts[members[0]].block
+            piece = rows.slice(start, stop)
+            block = self._parts[members[0]].block
             if isinstance(block, KeyedBlock):
                 keys = block.keys.take(positions[start:stop] - self._bounds[members[0]])
                 piece = KeyedBlock(keys, piece)

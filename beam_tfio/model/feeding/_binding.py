@@ -49,7 +49,8 @@ def _feed_for(
     plan: Plan, spec: TensorSpec, instances: Records | Rows, column_of: _Column
 ) -> Feed | None:
     """The feed for an input or a parsed feature, or None if the instances lack its field."""
-    name, rows = spec.name, len(instances)
+    name = spec.name
+    rows = len(instances)
     noun = "feature" if isinstance(instances, Records) else "field"
 
     def feed_of(field: str) -> Feed | None:
@@ -102,7 +103,8 @@ def _is_absent(column: Cells) -> bool:
 
 
 def _missing(plan: Plan, spec: TensorSpec, field: str, instances: Records | Rows) -> DataError:
-    names, are_records = instances.field_names(), isinstance(instances, Records)
+    names = instances.field_names()
+    are_records = isinstance(instances, Records)
     has = ", ".join(map(str, names[:20])) + (", ..." if len(names) > 20 else "")
     other = (isinstance(instances, Rows) and instances.path_ending_in(field)) or "name"
     message = (
@@ -129,7 +131,8 @@ def _bind_values(plan: Plan, instances: Values) -> dict[str, Feed]:
         raise DataError(
             f"it is a {found}, and the input {spec} takes Examples. Give one, or a dict"
         )
-    values, rows = instances.values, len(instances)
+    values = instances.values
+    rows = len(instances)
     feeds = {
         s.name: Feed([plan.constants[s.name]] * rows, "a constant")
         for s in plan.inputs
@@ -234,7 +237,8 @@ def _as_examples(
 
 
 def _bind_records(plan: Plan, records: Records) -> dict[str, Feed]:
-    feeds, by_name = {}, []
+    feeds = {}
+    by_name = []
     for spec in plan.inputs:
         if not _takes_records(plan, spec, records):
             by_name.append(spec)

@@ -93,7 +93,8 @@ class Keep:
         if not instances.are_stored:
             return field
         depth, leaf = leaf_type(field.type)
-        kind, is_always_a_list = kind_for(leaf), name + _ALWAYS_A_LIST in self.asked
+        kind = kind_for(leaf)
+        is_always_a_list = name + _ALWAYS_A_LIST in self.asked
         if kind is None or (depth == 1 and not is_always_a_list):
             return pa.field(name, pa.null())  # Each list of one value becomes that value.
         kept = leaf if coded_fields(pa.schema([field])) else canonical(VALUE_TYPES[kind])

@@ -32,17 +32,20 @@ class Preview:
 
 
 def preview(scoring: Scoring, block: Block) -> Preview:
-    instances, keep = instances_of([block]), scoring.keep
+    instances = instances_of([block])
+    keep = scoring.keep
     result = Preview(len(block))
     kept_seen = set()
     for position in range(len(block)):
-        row, model = instances.take(np.array([position])), ""
+        row = instances.take(np.array([position]))
+        model = ""
         try:
             feeds = {}
             for plan in scoring.plans:
                 model = f"model {plan.name}: " if plan.name else ""
                 feeds[plan.name] = _sources(plan, row)
-            result.feeds, model = result.feeds or feeds, ""
+            result.feeds = result.feeds or feeds
+            model = ""
             kept = keep.columns(row) if keep else {}
             keep.refuse_clashes(kept, scoring.output_columns)
             kept_seen |= {name for name, column in kept.items() if not column.null_count}
@@ -56,11 +59,13 @@ def preview(scoring: Scoring, block: Block) -> Preview:
 
 
 def _sources(plan: Plan, row: Instances) -> dict[str, str]:
-    feeds, calls = bind(plan, row), CallShape.of(plan)
+    feeds = bind(plan, row)
+    calls = CallShape.of(plan)
     sources = {name: f"the constant {plan.constants[name]!r}" for name in plan.whole_constants}
     for spec in (spec for spec in plan.inputs if spec.name in feeds):
         feed = feeds[spec.name]
-        encoding, text = encoding_of(plan, spec, feed), feed.source
+        encoding = encoding_of(plan, spec, feed)
+        text = feed.source
         if encoding == IMAGE:  # Decoding it would need TensorFlow.
             sources[spec.name] = f"{text}, {plan.images.layout_for(spec, plan.batched)}"
             continue

@@ -28,7 +28,8 @@ def with_known_types(instances: Block, types: KnownTypes, *, keeps_all: bool) ->
 
 
 def prediction_types(scoring: Scoring, instances: KnownTypes) -> KnownTypes:
-    plans, keep = scoring.plans, scoring.keep
+    plans = scoring.plans
+    keep = scoring.keep
     outputs = [field for plan in plans for field in output_fields(plan)]
     kept = keep.fields(instances)
     if instances.is_known:

@@ -19,7 +19,8 @@ _WANTED = {
 
 
 def decode_tensors(cells: Sequence[bytes], encoding: str, spec: TensorSpec) -> list[np.ndarray]:
-    arrays, reasons = [], {}
+    arrays = []
+    reasons = {}
     for row, cell in enumerate(cells):
         try:
             if encoding == "raw":

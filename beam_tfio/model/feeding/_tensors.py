@@ -216,7 +216,8 @@ def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
         if has_shape(candidate, core):
             sizes = iter(candidate)
             return tuple(1 if size == 1 else next(sizes) for size in wanted)
-    count, known = math.prod(shape), math.prod(size for size in wanted if size is not None)
+    count = math.prod(shape)
+    known = math.prod(size for size in wanted if size is not None)
     unknowns = wanted.count(None)
     if len(squeezed) <= 1 and known and (count == known or (unknowns == 1 and count % known == 0)):
         return tuple(count // known if size is None else size for size in wanted)

@@ -25,7 +25,9 @@ class SessionGraph:
     """A session's graph, or the part of it whose names start with `scope`."""
 
     def __init__(self, session: "Session", cutter: "Operation", scope: str = "") -> None:
-        self._session, self._cutter, self._scope = session, cutter, scope
+        self._session = session
+        self._cutter = cutter
+        self._scope = scope
         self._call_for = functools.cache(functools.partial(SessionCall, session, scope=scope))
 
     def tensor(self, name: str) -> "Tensor":

@@ -40,7 +40,8 @@ class _Group(NamedTuple):
     is_sequence: bool = False
 
 
-_SPARSE, _DENSE = _Group("sparse_keys", "sparse_types"), _Group("dense_keys", "Tdense")
+_SPARSE = _Group("sparse_keys", "sparse_types")
+_DENSE = _Group("dense_keys", "Tdense")
 _CONTEXT = [
     _Group("context_sparse_keys", "context_sparse_types"),
     _Group("context_dense_keys", "Tcontext_dense"),

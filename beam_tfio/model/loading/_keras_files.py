@@ -102,7 +102,8 @@ def _keras_for(version: str) -> ModuleType:
 def _stored_code(config: object, is_supplied: Callable[[object], bool]) -> Iterator[str]:
     """What in a topology would run code of the file's choosing. Keras 2 checks little of it."""
     if isinstance(config, dict):
-        class_name, module = config.get("class_name"), config.get("module")
+        class_name = config.get("class_name")
+        module = config.get("module")
         name = config.get("config") if class_name == "function" else config.get("registered_name")
         if class_name in _CODE_CLASSES:
             yield f"holds a {str(class_name).strip('_')} layer."

@@ -158,7 +158,9 @@ def _model_in(
         meta_graphs = _read_meta_graphs(files[graph_file])
         has_checkpoint = kind is ModelKind.SAVED_MODEL and any(map(has_variables, meta_graphs))
     elif KERAS_TOPOLOGY in files:
-        kind, meta_graphs, has_checkpoint = ModelKind.KERAS_JSON, [], True
+        kind = ModelKind.KERAS_JSON
+        meta_graphs = []
+        has_checkpoint = True
     else:
         return None
 

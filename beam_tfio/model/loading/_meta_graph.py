@@ -141,7 +141,8 @@ def _spec(name: str, info: TensorInfo, index: GraphIndex) -> TensorSpec:
         coo = info.coo_sparse
         tensors = coo.indices_tensor_name, coo.values_tensor_name, coo.dense_shape_tensor_name
         return TensorSpec(name, dtype_name(info.dtype), shape, tensors, layout=SPARSE)
-    node, output = index.node(info.name), split_tensor(info.name)[1]
+    node = index.node(info.name)
+    output = split_tensor(info.name)[1]
     if not info.HasField("tensor_shape"):
         recorded = node.attr["_output_shapes"].list.shape
         # Before TensorFlow 1.2 an empty shape attribute also meant "unknown".
@@ -157,10 +158,12 @@ def _spec(name: str, info: TensorInfo, index: GraphIndex) -> TensorSpec:
 def _composite(
     name: str, type_spec: TypeSpec, tensors: tuple[str, ...], keys: tuple[str, ...]
 ) -> TensorSpec:
-    family, state = type_spec.type_spec_class_name, type_spec.type_state.tuple_value.values
+    family = type_spec.type_spec_class_name
+    state = type_spec.type_state.tuple_value.values
     if family not in ("RaggedTensorSpec", "SparseTensorSpec"):
         return TensorSpec(name, None, None, tensors, keys, layout=family)
-    dtype, shape = dtype_name(state[1].tensor_dtype_value), shape_from(state[0].tensor_shape_value)
+    dtype = dtype_name(state[1].tensor_dtype_value)
+    shape = shape_from(state[0].tensor_shape_value)
     if family == "SparseTensorSpec":
         return TensorSpec(name, dtype, shape, tensors, keys, SPARSE)
     splits_dtype = dtype_name(state[3].tensor_dtype_value) or "int64"
@@ -204,10 +207,12 @@ def _joined(
     taken = {spec.name for spec in components}
     specs = []
     for (key, type_spec), count in zip(leaves, counts, strict=True):
-        parts, components = components[:count], components[count:]
+        parts = components[:count]
+        components = components[count:]
         # A dict's key says more than the numbered name that the export made up.
         name = key if key and dict_keys.count(key) == 1 and key not in taken else parts[0].name
-        tensors, keys = tuple(p.tensors[0] for p in parts), tuple(p.name for p in parts)
+        tensors = tuple(p.tensors[0] for p in parts)
+        keys = tuple(p.name for p in parts)
         specs.append(
             _composite(name, type_spec, tensors, keys)
             if type_spec

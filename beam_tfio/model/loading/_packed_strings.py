@@ -34,8 +34,10 @@ class PackedStrings(NamedTuple):
         return cls(np.array(content, object), starts, ends - starts)
 
     def part(self, start: int, stop: int) -> "PackedStrings":
-        starts, lengths = self.starts[start:stop], self.lengths[start:stop]
-        first, last = starts.min(), (starts + lengths).max()
+        starts = self.starts[start:stop]
+        lengths = self.lengths[start:stop]
+        first = starts.min()
+        last = (starts + lengths).max()
         content = np.array(self.content.item()[first:last], object)
         return PackedStrings(content, starts - first, lengths)
 

@@ -76,7 +76,8 @@ class SessionRunner:
 
         For a Keras 3 model, `tf.saved_model.save` writes a graph that restores only copies.
         """
-        tf, graph = tensorflow(), self._session.graph
+        tf = tensorflow()
+        graph = self._session.graph
         placeholders = [op for op in graph.get_operations() if op.type.startswith("Placeholder")]
         # Saving and restoring take every variable, and are the calls that are given a file name.
         calls = {
@@ -140,7 +141,8 @@ class FunctionRunner:
 
     def graph_of(self, signature: Signature) -> SavedGraph:
         """The function has its own names for the signature's tensors."""
-        tf, function = tensorflow(), self._root.signatures[signature.name]
+        tf = tensorflow()
+        function = self._root.signatures[signature.name]
         keywords = sorted(function.structured_input_signature[1])
         arguments = dict(zip(keywords, function.inputs, strict=False))
         inputs = [

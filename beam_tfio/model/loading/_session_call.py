@@ -42,7 +42,8 @@ class SessionCall:
         self._outputs: dict[str, str] = {name: find(name).name for name in outputs}
         if packed:
             name, cutter = packed
-            cut, target = cutter.outputs[0].name, find(name).name
+            cut = cutter.outputs[0].name
+            target = find(name).name
             options.tensor_connection.add(from_tensor=cut, to_tensor=target)
             self._inputs[name] = _PackedInput(find(name), cutter)
             self._outputs |= {key: cut for key, found in self._outputs.items() if found == target}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from beam_tfio._errors import BeamTfioError, DataError, ModelError
-from beam_tfio._extras import import_extra, missing_extra
+from beam_tfio._extras import import_extra, require_extra
 from beam_tfio.model._signature import Signature, TensorSpec
 
 if TYPE_CHECKING:
@@ -73,9 +73,7 @@ def tensorflow() -> ModuleType:
 
 
 def require_tensorflow() -> None:
-    """Fails as `tensorflow()` would, without the seconds that the import takes."""
-    if importlib.util.find_spec("tensorflow") is None:
-        raise missing_extra("Running a model", "tensorflow", "tensorflow")
+    require_extra("tensorflow", extra="tensorflow", purpose="Running a model")
 
 
 def configure_eager_runtime(threads: int | None) -> None:
@@ -127,7 +125,8 @@ def running() -> Iterator[None]:
         raise
     except Exception as error:
         _raise_if_unknown_op(error)
-        kind, summary = type(error).__name__, summary_of(error)
+        kind = type(error).__name__
+        summary = summary_of(error)
         if kind == "ResourceExhaustedError":
             raise MemoryError(summary) from None
         if not _NO_ROW_S_FAULT.search(summary) and (

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from beam_tfio._extras import import_extra
 
-PNG, WEBP = b"\x89PNG", b"RIFF"
+PNG = b"\x89PNG"
+WEBP = b"RIFF"
 UPRIGHT = 1
-_JPEG, _BMP = b"\xff\xd8", b"BM"
+_JPEG = b"\xff\xd8"
+_BMP = b"BM"
 _ORIENTATION_TAG = 0x0112
 _ORIENTATIONS = range(1, 9)
 _PNG_DEPTH_AT = 24

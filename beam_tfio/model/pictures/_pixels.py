@@ -11,7 +11,8 @@ from beam_tfio.model.pictures._layout import PixelLayout
 if TYPE_CHECKING:
     from tensorflow import Tensor
 
-_WHITE, _WHITE_IN_16_BITS = 255, 65535
+_WHITE = 255
+_WHITE_IN_16_BITS = 65535
 # A picture is cut to this many times the crop's length before it is resized. Otherwise one that is
 # a pixel high would be resized to gigabytes.
 _MOST_CROPS_IN_LENGTH = 8

@@ -181,7 +181,8 @@ def _reduction(op: Op) -> Flow:
 
 @_rule_for("Cumprod Cumsum CumulativeLogsumexp ReverseV2 Roll")
 def _along_an_axis(op: Op) -> Flow:
-    source, axes = op.inputs[0], op.inputs[-1]
+    source = op.inputs[0]
+    axes = op.inputs[-1]
     if axes.constant is None:
         return op.result
     if _includes_first(axes.constant, source.rank):
@@ -255,7 +256,8 @@ def _reshape(op: Op) -> Flow:
     result = op.result._replace(first_value=source.first_value)
     if target.first_value is not Size.UNKNOWN or not target.constant or target.constant[0] != -1:
         return result._replace(first_axis=target.first_value)
-    before, after = _values_in_a_step(source.shape), math.prod(target.constant[1:])
+    before = _values_in_a_step(source.shape)
+    after = math.prod(target.constant[1:])
     is_flattened = len(target.constant) == 1
     if source.first_axis is Size.LISTED and not is_flattened:
         # Lists that all have one length, such as the cells of CSV lines, fold back into rows.
@@ -316,11 +318,14 @@ def _concat(op: Op) -> Flow:
 @_rule_for("Split SplitV Unpack")
 def _split(op: Op) -> Flow:
     if op.node.op == "Split":
-        axis, source = op.inputs[0].constant, op.inputs[1]
+        axis = op.inputs[0].constant
+        source = op.inputs[1]
     elif op.node.op == "SplitV":
-        axis, source = op.inputs[2].constant, op.inputs[0]
+        axis = op.inputs[2].constant
+        source = op.inputs[0]
     else:
-        axis, source = (op.attribute("axis").i,), op.inputs[0]
+        axis = (op.attribute("axis").i,)
+        source = op.inputs[0]
     if axis is not None and not _includes_first(axis, source.rank):
         return op.giving(source.first_axis)
     return _element_of(op, source, op.output)

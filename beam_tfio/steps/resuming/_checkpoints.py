@@ -39,7 +39,8 @@ class Checkpoint(NamedTuple):
 
 class Checkpoints:
     def __init__(self, sets: Sequence[ShardNames]) -> None:
-        self._names, self._directories = sets[0], [names.temporary_directory for names in sets]
+        self._names = sets[0]
+        self._directories = [names.temporary_directory for names in sets]
 
     def save(self, task: str, checkpoint: Checkpoint) -> None:
         name = f"{self._names.run}-{task}-{uuid.uuid4().hex}.json"
@@ -51,7 +52,8 @@ class Checkpoints:
 
         Attempts at a task may overlap, so only checkpoints that follow each other exactly count.
         """
-        listings, start = Listings(), f"{self._names.run}-{task}-"
+        listings = Listings()
+        start = f"{self._names.run}-{task}-"
         entries = [e for e in listings[self._directories[0]].values() if e.name.startswith(start)]
         chains: dict[Position, list[Checkpoint]] = {Position(): []}
         found = map(_parsed, filter(None, map_concurrently(read_record, entries)))

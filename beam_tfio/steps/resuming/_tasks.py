@@ -24,7 +24,8 @@ from beam_tfio.steps.resuming._checkpoints import Checkpoint, Checkpoints, Posit
 from beam_tfio.steps.resuming._resumable_job import ResumableJob
 
 _MOST_TASK_BYTES = 1 << 30
-_LEAST_SLICE_ROWS, _MOST_SLICE_ROWS = 32, 1 << 30
+_LEAST_SLICE_ROWS = 32
+_MOST_SLICE_ROWS = 1 << 30
 
 
 class ResumableTask(NamedTuple):
@@ -117,10 +118,13 @@ class TaskRunner:
     ) -> Iterator[tuple[Item, Position]]:
         """Each item with the position after it. A compressed file is read again from its start."""
         for index, group in enumerate(groups[start.group :], start.group):
-            done, rows, failures = start if index == start.group else Position(index), 0, 0
+            done = start if index == start.group else Position(index)
+            rows = 0
+            failures = 0
             for item in self._scan.read(fetched(group), self._scan.schema):
                 if isinstance(item, Block):
-                    first, rows = rows, rows + len(item)
+                    first = rows
+                    rows = rows + len(item)
                     while done.rows < rows:
                         stop = min(rows, done.rows + self._slice_rows)
                         is_whole = (done.rows, stop) == (first, rows)

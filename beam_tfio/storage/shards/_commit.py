@@ -73,7 +73,8 @@ def by_final_name(names: ShardNames, shards: Sequence[Shard], first: int = 0) ->
 
 
 def move_for(names: ShardNames, shard: Shard, final_name: str) -> Move:
-    source, target = names.temporary_directory.child(shard.name), names.directory.child(final_name)
+    source = names.temporary_directory.child(shard.name)
+    target = names.directory.child(final_name)
     return Move(source, target, shard.size, shard.crc32)
 
 
@@ -283,7 +284,8 @@ def _staged(names: ShardNames, target: Location, content: bytes) -> Move:
 
 
 def _store(plan: CommitPlan, names: ShardNames, *, supersedes: bool) -> None:
-    content, via = plan.to_json(), names.new_temporary()
+    content = plan.to_json()
+    via = names.new_temporary()
     try:
         if supersedes:
             write_whole(plan.location, [content], via)
@@ -311,7 +313,8 @@ def _finish(plan: CommitPlan, lock: Lock) -> None:
 
 def _apply(plan: CommitPlan, shards: list[Move], manifests: list[Move], lock: Lock) -> None:
     """Carries out a plan. `shards` and `manifests` are its moves that are still to be made."""
-    store, directory = plan.prefix.store, plan.prefix.parent.path
+    store = plan.prefix.store
+    directory = plan.prefix.parent.path
     renewed = {step.target.url for step in plan.manifests if step not in manifests}
     try:
         store.sync_directory(directory)

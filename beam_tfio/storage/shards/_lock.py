@@ -108,7 +108,8 @@ class Lock:
             self._withdrawn.set()
             if self._renewer:
                 self._renewer.join()
-            self._renewer, self._valid_until = None, 0.0
+            self._renewer = None
+            self._valid_until = 0.0
             with contextlib.suppress(StorageError):  # It will pass for a dead job's.
                 remove(self._claim)
         finally:

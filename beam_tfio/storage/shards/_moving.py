@@ -37,7 +37,8 @@ class Move(NamedTuple):
     def is_content_of(self, file: Entry | None) -> bool:
         size = crc32 = 0
         for chunk in read_chunks(file) if file and not file.is_directory else ():
-            size, crc32 = size + len(chunk), fast_zlib.crc32(chunk, crc32)
+            size = size + len(chunk)
+            crc32 = fast_zlib.crc32(chunk, crc32)
         return file is not None and (size, crc32) == (self.size, self.crc32)
 
 
@@ -87,7 +88,8 @@ def in_directory(file: Location, client: Client, call: Callable[[], T]) -> T:
 
 def _rename_or_copy(step: Move, guard: Guard) -> bool:
     """Makes one move, and returns whether the source is surely gone."""
-    source, target = step.source, step.target
+    source = step.source
+    target = step.target
 
     def attempt(client: Client) -> bool:
         guard()
@@ -152,7 +154,8 @@ def _states(moves: Sequence[Move]) -> dict[Move, _State]:
 
 
 def _looks_moved(before: _State, now: _State) -> bool:
-    old, new = before.target, now.target
+    old = before.target
+    new = now.target
     if before.source is None or new is None or new.size != before.source.size:
         return False
     return not now.source or not old or (old.size, old.version) != (new.size, new.version)

@@ -134,7 +134,8 @@ class ShardFile:
 
 
 def _new_compressor(compression: Compression) -> Any:
-    codec, level = compression.codec, compression.level
+    codec = compression.codec
+    level = compression.level
     if codec == PLAIN:
         return None
     if codec == "zstd":

@@ -95,7 +95,8 @@ class ShardNames:
 
     def glob(self, listings: Listings) -> str:
         """A glob for the set, to show to people: a short one, unless that matches other files."""
-        shards, start = self.existing(listings), self._parts[0]
+        shards = self.existing(listings)
+        start = self._parts[0]
         if all(name in shards for name in listings[self.directory] if name.startswith(start)):
             return str(self.directory.child(start + "*" * (len(self._parts) > 1)))
         parts = ("[0-9]" * len(part) if i % 2 else part for i, part in enumerate(self._parts))

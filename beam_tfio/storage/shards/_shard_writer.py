@@ -14,7 +14,8 @@ from beam_tfio.storage.shards._shard_names import ShardNames
 
 _WORTH_A_HANDOVER_BYTES = 128 << 10
 # A Parquet row group or a part of an upload is written all at once, and the caller goes on meanwhile.
-_WAITING_BYTES, _WAITING_BYTES_FOR_BURSTS = 8 << 20, 32 << 20
+_WAITING_BYTES = 8 << 20
+_WAITING_BYTES_FOR_BURSTS = 32 << 20
 _UPLOADS_AT_ONCE = 8
 
 
@@ -112,7 +113,8 @@ class RollingWriter:
 
     def end_shard(self) -> None:
         """What comes next starts a new shard."""
-        shard, self._shard = self._shard, None
+        shard = self._shard
+        self._shard = None
         self._records = self._nbytes = 0
         if shard is None:
             return
@@ -135,7 +137,8 @@ class RollingWriter:
         except BaseException:
             self.abort()
             raise
-        finished, self._finished = self._finished, []
+        finished = self._finished
+        self._finished = []
         return finished
 
     def abort(self) -> None:

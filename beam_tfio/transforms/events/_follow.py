@@ -47,7 +47,8 @@ class _Tracker(RestrictionTracker):
     def try_split(self, fraction_of_remainder: float) -> tuple[_Progress, _Progress] | None:
         if fraction_of_remainder or self._progress.is_done:
             return None
-        rest, self._progress = self._progress, _Progress(is_done=True)
+        rest = self._progress
+        self._progress = _Progress(is_done=True)
         return self._progress, rest
 
     def check_done(self) -> None:
@@ -86,16 +87,20 @@ class FollowLogdir(beam.DoFn):
         reading: EventReadOptions,
         polling: Polling,
     ) -> None:
-        self._inputs, self._selection = inputs, selection
-        self._reading, self._polling = reading, polling
+        self._inputs = inputs
+        self._selection = selection
+        self._reading = reading
+        self._polling = polling
 
     @beam.DoFn.unbounded_per_element()
     def process(
         self, _: bytes, tracker: Any = _TRACKER, watermark: Any = _WATERMARK
     ) -> Iterator[Any]:
-        progress, logdirs = tracker.current_restriction(), self._inputs.locations()
+        progress = tracker.current_restriction()
+        logdirs = self._inputs.locations()
         readers = {run: pickle.loads(state) for run, state in progress.readers.items()}
-        is_first, looked_at = progress.last_data_at is None, time.time()
+        is_first = progress.last_data_at is None
+        looked_at = time.time()
         last_data_at = progress.last_data_at or looked_at
         now = max(Timestamp.of(looked_at), watermark.current_watermark() or Timestamp(0))
         watermark.set_watermark(now)

@@ -166,12 +166,14 @@ def _write_pane(
     window: IntervalWindow = WINDOW,
     pane: PaneInfo = PANE,
 ) -> list[str]:
-    run, payloads = group[0], sorted(group[1])
+    run = group[0]
+    payloads = sorted(group[1])
     if not payloads:  # Flink can fire a window's first pane again, empty, as it closes the window.
         return []
     count("records_written", len(payloads))
     # TensorBoard takes a run's files in name order, so the window's end leads.
-    end, name = math.ceil(window.end.micros / 1e6), f"{window.start.micros}-{pane.index:04d}"
+    end = math.ceil(window.end.micros / 1e6)
+    name = f"{window.start.micros}-{pane.index:04d}"
     events = map(Event.FromString, payloads)
     claimant = Claimant(job, hashlib.sha256(b"".join(payloads)).hexdigest()[:32])
     return report_written([target.output().publish_pane(run, events, end, name, claimant)])

@@ -24,7 +24,8 @@ class SpanTracker(RestrictionTracker):
         return True
 
     def try_split(self, fraction_of_remainder: float) -> tuple[Span, Span] | None:
-        span, free = self._span, self._first_unclaimed()
+        span = self._span
+        free = self._first_unclaimed()
         cut = free + int((span.stop - free) * fraction_of_remainder)
         if self._is_done or cut >= span.stop:
             return None

@@ -84,7 +84,8 @@ class RunTask(beam.DoFn):
         yield DoneTask(task.place, chain, read)
 
     def teardown(self) -> None:
-        runner, self._runner = self._runner, None
+        runner = self._runner
+        self._runner = None
         if runner:
             runner.stop()
 

@@ -126,7 +126,8 @@ def _tell_readers(graph: BeamGraph, job: Job) -> None:
 
 def _side_inputs_of(graph: BeamGraph, job: Job) -> dict[str, list[Any]]:
     """All that the plan waits for, by kind. `_plan` gets the same in the same order."""
-    as_iter, as_list = beam.pvalue.AsIter, beam.pvalue.AsList
+    as_iter = beam.pvalue.AsIter
+    as_list = beam.pvalue.AsList
     sides: dict[str, list[Any]] = defaultdict(list)
     for write in job.writes:
         rows = write.rows

@@ -77,14 +77,16 @@ class _DealBlocks(beam.DoFn):
         self._parts = itertools.count()
 
     def process(self, block: Block) -> Iterator[Any]:
-        rows, rank = len(block), block.rank
+        rows = len(block)
+        rank = block.rank
         if not rows:
             return
         if rank:
             places = rank.start + (rank.stop - rank.start) * (np.arange(rows) + 0.5) / rows
             shards, sizes = np.unique((places * self._shards).astype(int), return_counts=True)
         else:
-            turns, spare = np.arange(min(self._shards, rows)), rows % self._shards
+            turns = np.arange(min(self._shards, rows))
+            spare = rows % self._shards
             shards = (self._next + turns) % self._shards
             sizes = rows // self._shards + (turns < spare)
             self._next = (self._next + spare) % self._shards

@@ -151,7 +151,8 @@ class _WritePane(beam.DoFn):
     def process(
         self, group: Any, job: str, window: IntervalWindow = WINDOW, pane: PaneInfo = PANE
     ) -> Iterator[Any]:
-        key, items = group[0], iter(group[1])
+        key = group[0]
+        items = iter(group[1])
         # Flink can fire a window's first pane again, empty, as it closes the window.
         if (first := next(items, None)) is None:
             return
