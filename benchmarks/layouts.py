@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from benchmarks import inputs, scale
 from benchmarks.commands import COMMAND
 from benchmarks.harness import Timed, Workload
+from tests.support.lakes import Delta, Iceberg
 
 DAYS = [datetime.date(2025, 1, 1) + datetime.timedelta(day) for day in range(365)]
 
@@ -48,6 +49,33 @@ def one_day(setting):
         for name, job in jobs.items()
     }
     return Workload(f"one day of {rows:,} Parquet rows to shards", contenders, None)
+
+
+def lake_table(kind, setting):
+    """A table of 100 commits, against its own data files with no metadata beside them."""
+    rows = setting.rows(80_000)
+    commits = 100
+    directory = setting.data / kind.__name__.lower()
+    if not directory.exists():
+        table = kind(directory, rows_of(rows))
+        for index in range(1, commits):
+            table.insert(rows_of(rows, index * rows))
+
+    def link_files(plain):
+        plain.mkdir()
+        for path in directory.rglob("*.parquet"):
+            if path.parent.name != "_delta_log":
+                os.link(path, plain / path.name)
+
+    sources = {
+        f"the {kind.__name__} table": directory,
+        "its Parquet files": setting.made(f"{directory.name}-files", link_files),
+    }
+    contenders = {
+        name: lambda out, data=data: Timed(convert(commits * rows, out, "--input", data).seconds)
+        for name, data in sources.items()
+    }
+    return Workload(f"{commits * rows:,} rows of {commits} commits to shards", contenders, None)
 
 
 def append_one(setting):
@@ -150,4 +178,7 @@ def resume(setting):
 
 
 WORKLOADS = {"one-day": one_day, "append": append_one, "small-csv": small_csv_files}
+WORKLOADS |= {
+    kind.__name__.lower(): functools.partial(lake_table, kind) for kind in (Delta, Iceberg)
+}
 SURVEYS = {"partitions": many_partitions, "shuffle": shuffle, "resume": resume}

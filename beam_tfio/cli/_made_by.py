@@ -1,4 +1,4 @@
-"""Showing what a manifest says of the models that made its rows."""
+"""Showing what a manifest says of the models and the tables behind its rows."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,6 +24,8 @@ def made_by_lines(
             if options := model.get("options"):
                 settings = (f"{k}={orjson.dumps(v).decode()}" for k, v in options.items())
                 yield "  options", " ".join(settings)
+        for table in maker.get("tables", ()):
+            yield f"{table['format'].title()} table", f"{table['url']} (version {table['version']})"
         if with_engines and (engines := maker.get("engines")):
             yield "scored by", ", ".join(engines)
         inputs = ", ".join(maker.get("inputs", ()))

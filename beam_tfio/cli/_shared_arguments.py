@@ -127,6 +127,9 @@ def add_table_reading(flags: Flags) -> Flags:
         "--header", action=BooleanOptionalAction, help="whether the first row names the columns"
     )
     tables.count("--skip-lines", "lines above the header")
+    tables.count(
+        "--table-version", "a Delta version or an Iceberg snapshot id (default: the newest)"
+    )
     tables.switch("--no-partitioning", "take no columns from key=value folders")
     return tables
 

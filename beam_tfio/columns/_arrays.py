@@ -41,7 +41,13 @@ def is_bytes(data_type: pa.DataType) -> bool:
 
 
 def is_utf8(data: bytes) -> bool:
-    return data.isascii() or data.decode(errors="ignore").encode() == data
+    if data.isascii():
+        return True
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import logging
 import re
 import threading
 from collections.abc import Iterable, Sequence
@@ -18,6 +17,7 @@ from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._conform import cast
 from beam_tfio.columns._literals import is_plain, names_beside_unusual_literals
 from beam_tfio.columns._schema import canonical, leaf_type, map_leaves
+from beam_tfio.columns._time_precision import names_used_in_full
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -34,7 +34,6 @@ _OF_THE_MOMENT = re.compile(
     re.IGNORECASE,
 )
 _threads = threading.local()
-_LOG = logging.getLogger("beam_tfio")
 
 
 class Expression:
@@ -83,16 +82,24 @@ class Expression:
                 f"Cannot evaluate {self.text!r}: {_reason(error)}. The columns are: "
                 f"{', '.join(rows.columns)}."
             ) from None
-        gives_intervals = pa.types.is_interval(leaf_type(result.type)[1])
-        for name, column in columns.items():
-            try:
-                cast(column, _as_counted(column.type, gives_intervals))
-            except (DataError, pa.ArrowInvalid):
-                _warn_of_nanoseconds(name)
+        self._refuse_lost_nanoseconds(columns, leaf_type(result.type)[1])
         try:
             return cast(result.combine_chunks(), canonical(map_leaves(result.type, _from_duckdb)))
         except (DataError, pa.ArrowInvalid) as error:
             raise DataError(f"{self.text!r} fails: {error}.") from None
+
+    def _refuse_lost_nanoseconds(self, columns: dict[str, pa.Array], result: pa.DataType) -> None:
+        gives_microseconds = pa.types.is_interval(result) or getattr(result, "unit", None) == "us"
+        for name, column in columns.items():
+            try:
+                cast(column, _as_counted(column.type, gives_microseconds))
+            except (DataError, pa.ArrowInvalid):
+                tree = _statement(_with_dotted_names_quoted(self.text, columns))
+                if name.lower() in names_used_in_full(tree):
+                    raise DataError(
+                        f"{self.text!r} would lose the nanoseconds of {name!r}. To drop them, "
+                        f"cast it first, as in {name}::TIMESTAMP. To keep them, use MapBatches (--map)."
+                    ) from None
 
     def _as_text(self, name: str, column: pa.Array) -> pa.Array:
         try:
@@ -212,7 +219,8 @@ def _duckdb() -> ModuleType:
 def _connection() -> "DuckDBPyConnection":
     if not hasattr(_threads, "connection"):
         _threads.connection = _duckdb().connect(config=_CONFIG)
-        _threads.connection.execute("SET TimeZone = 'UTC'")  # And not each worker's own.
+        # DuckDB would take both from each worker's locale.
+        _threads.connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
     connection: DuckDBPyConnection = _threads.connection
     return connection
 
@@ -222,29 +230,20 @@ def _for_duckdb(data_type: pa.DataType) -> pa.DataType:
 
 
 @functools.lru_cache(1024)
-def _as_counted(data_type: pa.DataType, gives_intervals: bool) -> pa.DataType:
+def _as_counted(data_type: pa.DataType, gives_microseconds: bool) -> pa.DataType:
     """The type with microseconds wherever DuckDB has no finer unit, which depends on its version."""
 
     def counted(leaf: pa.DataType) -> pa.DataType:
         if getattr(leaf, "unit", None) != "ns":
             return leaf
         held = pa.table(_connection().from_arrow(pa.table({"x": pa.nulls(0, leaf)})))["x"].type
-        if getattr(held, "unit", None) == "ns" and not gives_intervals:
+        if getattr(held, "unit", None) == "ns" and not gives_microseconds:
             return leaf
         if pa.types.is_timestamp(leaf):
             return pa.timestamp("us", leaf.tz)
         return pa.time64("us") if pa.types.is_time(leaf) else pa.duration("us")
 
     return map_leaves(data_type, counted)
-
-
-@functools.cache  # Once for each column.
-def _warn_of_nanoseconds(column: str) -> None:
-    _LOG.warning(
-        "An expression counts the column %r in microseconds, and so leaves out its nanoseconds. "
-        "Where they matter, use MapBatches (--map) in its place.",
-        column,
-    )
 
 
 def _from_duckdb(data_type: pa.DataType) -> pa.DataType:

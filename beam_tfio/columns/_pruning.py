@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from beam_tfio._errors import DataError, OptionError
+from beam_tfio.columns._arrays import is_text
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._expressions import Expression
 
@@ -86,9 +87,16 @@ def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray
         with contextlib.suppress(DataError, OptionError):
             left = Expression.of_tree(column).text
             right = Expression.of_tree(value).text
+            # Against a number or a date, text is cast first, and its own order says nothing then.
+            if _is_text(left, ends) and not _is_text(right, ends):
+                return np.ones(len(ends), np.bool_)
             met = Expression(f"{left} {operator} ({right})").evaluate(ends)
             return np.asarray(met.cast(pa.bool_()).fill_null(True))
     return np.ones(len(ends), np.bool_)
+
+
+def _is_text(expression: str, rows: RowBatch) -> bool:
+    return is_text(Expression(expression).evaluate(rows.slice(0, 0)).type)
 
 
 def _columns_in(tree: object) -> set[str] | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_tfio._errors import DataError
 from beam_tfio.columns._known_types import manifest_schemas, with_lists_alike
 from beam_tfio.columns._pickling import HoldsSchemas
-from beam_tfio.columns._schema import map_leaves, no_such_column, overlaid, select, widest_stated
+from beam_tfio.columns._schema import map_leaves, no_such_column, select, widest_stated
 from beam_tfio.datasets._found_types import FoundTypes
 from beam_tfio.datasets._options import InputOptions
 from beam_tfio.examples._features import stored_fields
@@ -44,12 +44,11 @@ class ColumnTypes(HoldsSchemas, ABC):
         self,
         files: Sequence[TypedFile],
         options: InputOptions,
-        assumed: pa.Schema,
         outside: pa.Schema,
         earlier: Sequence[FoundTypes] = (),
     ) -> None:
-        """The columns of `assumed` have those types, unless they are given. Those of `outside` have
-        them unless the files hold them too. The files may lack both.
+        """The columns of `outside` come from the names of folders. They have those types unless the
+        files hold them too.
 
         `earlier` stands for files of the same input that earlier jobs have read.
         """
@@ -57,8 +56,8 @@ class ColumnTypes(HoldsSchemas, ABC):
         self._earlier_seen: dict[str, Seen] = functools.reduce(
             merge, (one.seen for one in earlier), {}
         )
-        self._given = overlaid(assumed, options.given) if len(assumed) else options.given
-        self._optional = [*assumed.names, *outside.names]
+        self._given = options.given
+        self._optional = outside.names
         self._outside = outside
         self._columns = options.columns
         self._is_tolerant = options.is_tolerant
@@ -206,7 +205,13 @@ class TableTypes(ColumnTypes):
 class ExampleTypes(ColumnTypes):
     def _note_stated(self, files: Sequence[TypedFile]) -> None:
         self._stated = manifest_schemas([file.input for file in files])
-        self._are_listed = all(file.input.schema for file in files)
+        # All shards of a TFDS dataset share one schema.
+        described = {
+            id(file.schema): (file.schema, file.input.url) for file in files if file.schema
+        }
+        self._stated += described.values()
+        self._tfds_names = {name for schema, _ in described.values() for name in schema.names}
+        self._are_listed = all(file.input.schema or file.schema for file in files)
 
     def stated_schema(self, files: Sequence[TypedFile]) -> pa.Schema | None:
         is_given = self._columns and set(self._columns) <= set(self._given.names)
@@ -252,7 +257,9 @@ class ExampleTypes(ColumnTypes):
         fields = {field.name: field for field in (*self._outside, *stated, *given)}
         names = dict.fromkeys([*self.names(survey), *(columns or () if is_sample else ())])
         schema = select(pa.schema(fields.get(name, (name, pa.null())) for name in names), columns)
-        stored_fields(schema)
+        # This refuses a type that we cannot find in an Example. TFDS has layouts of its own.
+        tfds = self._tfds_names
+        stored_fields(pa.schema(one for one in schema if one.name not in tfds) if tfds else schema)
         return schema
 
     def merge(self, surveys: Iterable[ExampleSummary]) -> ExampleSummary:

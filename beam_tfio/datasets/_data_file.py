@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from beam_tfio._blocks import Block, Indices
 from beam_tfio._errors import DataError
@@ -75,8 +76,6 @@ class DataFile(ABC):
 
     holds_records: ClassVar[bool] = False
     states_types: ClassVar[bool] = False
-    takes_claims: ClassVar[bool] = False
-    """Whether a span can be divided while it is read."""
     column_types: ClassVar[type[ColumnTypes]] = TableTypes
 
     def __init__(self, file: InputFile, options: InputOptions) -> None:
@@ -102,6 +101,11 @@ class DataFile(ABC):
     def unsettled(self) -> Sequence[str]:
         """The columns whose stated type a survey may yet change."""
         return ()
+
+    @property
+    def takes_claims(self) -> bool:
+        """Whether a span can be divided while it is read."""
+        return False
 
     def whole(self) -> Span:
         return Span(0, END)
@@ -204,15 +208,23 @@ class ChunkedFile(DataFile):
     def _rows(self, span: Span, request: Request) -> Iterator[NumberedRows | BadRow]:
         row = span.anchor.record + 1
         schema = request.schema
+        deleted = self._deleted_rows()
         for batch in self._batches(span, request):
             count = batch if isinstance(batch, int) else batch.num_rows
             if not isinstance(batch, int):
                 self._validate(batch)
+                rows = RowBatch(batch)
                 numbers = np.arange(row, row + count)
-                yield from rows_that_fit(
-                    RowBatch(batch), numbers, lambda rows: rows.cast(schema), []
-                )
+                if len(gone := np.flatnonzero(deleted[row - 1 : row - 1 + count])):
+                    kept = np.delete(np.arange(count), gone)
+                    rows = rows.take(kept) if rows.columns else RowBatch.of({}, len(kept))
+                    numbers = numbers[kept]
+                yield from rows_that_fit(rows, numbers, lambda some: some.cast(schema), [])
             row += count
+
+    def _deleted_rows(self) -> NDArray[np.bool_]:
+        """A flag for each of the file's first rows, where a table's metadata has deleted some."""
+        return np.zeros(0, np.bool_)
 
     def _validate(self, batch: pa.RecordBatch) -> None:
         for name, column in zip(batch.schema.names, batch.columns, strict=True):

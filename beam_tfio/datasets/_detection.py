@@ -1,22 +1,30 @@
 """Finding an input's files, and telling their format."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
-import pyarrow as pa
-
-from beam_tfio._errors import DataError, NoMatchError
-from beam_tfio.datasets._directories import Directories
+from beam_tfio._errors import DataError, NoMatchError, OptionError
+from beam_tfio.columns._expressions import Expression
+from beam_tfio.columns._schema import select
+from beam_tfio.columns._schema_files import unpack_schema
+from beam_tfio.datasets._data_file import DataFile
 from beam_tfio.datasets._options import InputOptions
+from beam_tfio.datasets._partitions import key_schema, ruled_out
 from beam_tfio.datasets._registry import (
     ANY_TABLE,
     FOLDERS,
+    IN_TABLE,
     RECORDS,
     TABLES,
     TEXT,
+    reader_of,
     table_by_extension,
     table_by_magic,
 )
+from beam_tfio.datasets.layouts._directories import Directories
+from beam_tfio.datasets.ledger._inputs import stored_url
+from beam_tfio.datasets.ledger._scope import InputScope
 from beam_tfio.records._find import Finder, InputFile
 from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
@@ -25,7 +33,7 @@ from beam_tfio.storage._decompress import StreamError, sniffed
 from beam_tfio.storage._listing import probe
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._match import fixed_part, folder_below, has_wildcards, match, no_match
-from beam_tfio.storage._prefetch import with_content
+from beam_tfio.storage._prefetch import for_each_file, with_content
 from beam_tfio.storage._reading import peek_chunks
 from beam_tfio.tables._text import open_text
 
@@ -38,8 +46,16 @@ def format_by_name(name: str) -> str | None:
     return table_by_extension(without_codec_extension(name).rpartition(".")[2])
 
 
+class OpenedFiles(NamedTuple):
+    format: str
+    to_read: list[DataFile]
+    typed_by: list[DataFile]
+    """The files that decide the columns and their types. Pruning must change neither."""
+    has_pruned: bool
+
+
 class InputListing:
-    """The files that an input's patterns select. Making one opens none of them."""
+    """The files that an input's patterns select. Making one opens them only in order to prune."""
 
     def __init__(
         self,
@@ -60,24 +76,95 @@ class InputListing:
         self.is_tree, found = _find_files(
             patterns, options.format, self._finder, directories, on_empty
         )
-        self.assumed = directories.assumed
-        self.partition_schema = pa.schema([])
-        self._unpruned = found
-        if options.partitioning:
-            chosen = set(directories.partitions.chosen(file.folder for file in found))
-            found = [file for file in found if file.folder in chosen]
-            self.partition_schema = directories.partitions.schema()
+        self.tables = directories.tables
+        if options.table_version is not None and not self.tables:
+            raise OptionError(
+                "table_version (--table-version) is for a Delta or Iceberg table, and the input is "
+                "not one."
+            )
+        self._stand_ins = list(directories.stand_ins.values())
         self._notes = [] if self.is_tree else [file for file in found if _is_note(file)]
         self.files = [file for file in found if not _is_note(file)] if self._notes else found
         if not self.files:
             self.files = found
             self._notes = []
 
-    def opened(self, files: Sequence[InputFile]) -> tuple[str, list[InputFile]]:
-        """The format of some of the files, and those files made ready to be read."""
+        folders = dict.fromkeys(file.folder for file in self.files if options.partitioning)
+        given = {field.name: field for field in options.given}
+        self.partition_schema = key_schema(folders, directories.own_keys | given)
+        self._before_pruning: tuple[str, list[DataFile]] | None = None
+        self._pruned_folders: set[str] = set()
+        self._pruned_urls = directories.pruned_urls
+        if options.prune and len(self.partition_schema):
+            self._prune(options.prune, folders, directories.own_keys)
+        self.scope = InputScope(
+            patterns,
+            self.is_tree,
+            options.prune if options.partitioning else None,
+            self.tables,
+            self._pruned_urls,
+        )
+
+    @property
+    def extras(self) -> set[str]:
+        """The package's extras that a worker needs in order to list this input."""
+        return {table.format for table in self.tables}
+
+    def opened(self, chosen: Sequence[InputFile]) -> OpenedFiles:
+        """Makes some of the files ready to be read."""
+        if self._before_pruning:
+            name, everything = self._before_pruning
+            urls = {file.url for file in chosen}
+            to_read = [file for file in everything if file.input.url in urls]
+            typed_by = [
+                file
+                for file in everything
+                if file.input.url in urls or file.input.folder in self._pruned_folders
+            ]
+            return OpenedFiles(name, to_read, typed_by, has_pruned=True)
+        # With nothing to read, one file still shows the columns.
+        any_file = [file for file in self.files if file.entry.size != 0][:1] or self.files[:1]
+        name, files = self._data_files(chosen or any_file)
+        if not self._stand_ins:
+            return OpenedFiles(name, files if chosen else [], files, has_pruned=False)
+        stand_ins = reader_of(name).of_all(self._stand_ins, self.options)
+        return OpenedFiles(name, files if chosen else [], files + stand_ins, has_pruned=False)
+
+    def _prune(self, condition: str, folders: Iterable[str], own_keys: Collection[str]) -> None:
+        """Leaves out the folders that cannot have a matching row. They still count for the types."""
+        keys = Expression(condition).mentions(self.partition_schema.names)
+        if not keys:
+            return
+        name, files = self._data_files(self.files)
+        if self.options.gives_rows:
+            held = for_each_file(
+                lambda file: _keys_it_may_hold(file, keys, own_keys),
+                files,
+                lambda file: file.input.entry,
+            )
+            keys = sorted(set(keys).difference(*held))
+        self._pruned_folders = ruled_out(folders, condition, select(self.partition_schema, keys))
+        if self._pruned_folders:
+            self._before_pruning = name, files
+            pruned = (file for file in self.files if file.folder in self._pruned_folders)
+            self._pruned_urls.update(stored_url(file.entry.location) for file in pruned)
+            self.files = [file for file in self.files if file.folder not in self._pruned_folders]
+
+    def _data_files(self, files: Sequence[InputFile]) -> tuple[str, list[DataFile]]:
+        name, checked = self._with_format(files)
+        return name, reader_of(name).of_all(checked, self.options)
+
+    def _with_format(self, files: Sequence[InputFile]) -> tuple[str, list[InputFile]]:
         if self.is_tree:
             return FOLDERS, list(files)
         asked = self.options.format
+        if self.tables:
+            if asked not in (None, ANY_TABLE, "parquet"):
+                raise OptionError(
+                    f"{self.tables[0].url} is {IN_TABLE}, and was to be read as {asked}. Read it "
+                    "with ReadFromTable, and leave out the format."
+                )
+            return IN_TABLE, list(files)
         files = self._finder.with_tails_checked(files)
         # Among record files, a stray one is named when it is read.
         if asked not in (None, ANY_TABLE, *TABLES) or not files:
@@ -90,10 +177,15 @@ class InputListing:
             return RECORDS, files + self._notes
         return _table_format(files, first, asked if asked in TABLES else None), files
 
-    def any_file(self) -> list[InputFile]:
-        """With nothing to read, one file still shows the columns."""
-        files = self.files or [file for file in self._unpruned if not _is_note(file)]
-        return [file for file in files if file.entry.size != 0][:1] or files[:1]
+
+def _keys_it_may_hold(file: DataFile, keys: Sequence[str], own_keys: Collection[str]) -> set[str]:
+    """The keys for which a file's rows may have other values than its folder says."""
+    is_ours = file.input.shard is not None
+    doubtful = {key for key in keys if not (is_ours and key in own_keys)}
+    if not doubtful:
+        return doubtful
+    names = unpack_schema(file.input.schema).names if file.input.schema else file.names
+    return doubtful if names is None else doubtful.intersection(names)
 
 
 def _is_note(file: InputFile) -> bool:
@@ -112,10 +204,14 @@ def _find_files(
         return True, _trees(patterns)
     empty: list[Location] = []
     found = finder.match(patterns, empty.append, directories.match)
+    if facts := directories.facts:
+        found = [dataclasses.replace(one, facts=facts.get(one.entry.location.url)) for one in found]
     files = [file for file in found if not _is_note(file)]
     if asked is None and _are_trees(patterns, files, directories):
         return True, _trees(patterns)
     for pattern in empty:
+        if pattern.url in directories.stand_ins:
+            continue
         if on_empty is None:
             raise no_match(pattern)
         on_empty(pattern)

@@ -35,7 +35,8 @@ class FileSet:
         self.patterns = listing.patterns
         self.options = listing.options
         self.lost_bytes = listing.lost_bytes
-        self.assumed = listing.assumed
+        self.tables = listing.tables
+        self.extras = listing.extras
         self.partition_schema = listing.partition_schema
         self._choose_files(listing, comparison)
         self._check_options()
@@ -60,12 +61,13 @@ class FileSet:
         return vars(self) | {"_following": None}
 
     def _choose_files(self, listing: InputListing, comparison: Comparison | None) -> None:
-        chosen = files_to_read(listing, comparison)
-        self.format, opened = listing.opened(chosen or listing.any_file())
+        opened = listing.opened(files_to_read(listing, comparison))
+        self.format = opened.format
         self.reader: type[DataFile] = reader_of(self.format)
-        self._typed_by = self.reader.of_all(opened, self.options)
-        self.inputs = opened if chosen else []
-        self.files = self._typed_by if chosen else []
+        self._typed_by = opened.typed_by
+        self.has_pruned = opened.has_pruned
+        self.files = opened.to_read
+        self.inputs = [file.input for file in self.files]
         self.changes = comparison.changes if comparison else None
         """What the commit must do to the ledger, for a job that appends or syncs."""
         self._earlier_types = comparison.earlier_types() if comparison else []
@@ -74,6 +76,12 @@ class FileSet:
     def first_file(self) -> DataFile | None:
         """With nothing to read, it is a file that only shows the columns."""
         return self._typed_by[0] if self._typed_by else None
+
+    @property
+    def table_columns(self) -> frozenset[str]:
+        """A digest of the columns of each Delta or Iceberg table."""
+        facts = (file.input.facts for file in self._typed_by) if self.tables else ()
+        return frozenset(one.layout.digest for one in facts if one)
 
     @property
     def nbytes(self) -> int:
@@ -113,7 +121,7 @@ class FileSet:
     @lazy
     def types(self) -> ColumnTypes:
         return self.reader.column_types(
-            self._typed_by, self.options, self.assumed, self.partition_schema, self._earlier_types
+            self._typed_by, self.options, self.partition_schema, self._earlier_types
         )
 
     def stated_schema(self) -> pa.Schema | None:
@@ -170,6 +178,15 @@ class FileSet:
         """Whole files. Small ones go together, so that they can be fetched ahead and joined."""
         return list(small_ones_together(self.fragments(), lambda one: one.entry, workers))
 
+    def groups_to_survey(self, workers: int) -> list[list[Fragment]]:
+        return list(
+            small_ones_together(self._fragments_to_survey(), lambda one: one.entry, workers)
+        )
+
+    def _fragments_to_survey(self) -> list[Fragment]:
+        files = self._typed_by if self.has_pruned else self.files
+        return [Fragment(file, file.whole()) for file in files]
+
     def part_bytes(self, workers: int) -> int:
         """The size to cut files to, so that each worker gets several parts."""
         return max(self.nbytes // (_PARTS_PER_WORKER * workers), _MIN_PART_BYTES)
@@ -221,7 +238,9 @@ class FileSet:
 
     @lazy
     def _survey(self) -> Any:
-        return survey_fragments(self.fragments() or self.sample(1), self.types, self.options)
+        return survey_fragments(
+            self._fragments_to_survey() or self.sample(1), self.types, self.options
+        )
 
     def _check_options(self) -> None:
         options = self.options

@@ -10,7 +10,6 @@ from beam_tfio.datasets.ledger._comparison import Comparison
 from beam_tfio.datasets.ledger._inputs import listed_input, listed_slices, mark_of
 from beam_tfio.datasets.ledger._matching import NUMBER
 from beam_tfio.datasets.ledger._opening import open_ledger
-from beam_tfio.datasets.ledger._scope import InputScope
 from beam_tfio.datasets.ledger._target import Target
 from beam_tfio.records._find import InputFile
 from beam_tfio.storage._listing import Listings
@@ -26,12 +25,9 @@ def compare(listing: InputListing, target: Target) -> Comparison:
         is_local = all(entry.location.is_local for entry in entries)
         return list(map(mark_of, entries)) if is_local else map_concurrently(mark_of, entries)
 
-    options = listing.options
-    prune = options.prune if options.partitioning else None
-    scope = InputScope(listing.patterns, listing.is_tree, prune)
     listings = Listings()
     ledger = open_ledger(target, listings)
-    comparison = Comparison(ledger, target, listed, marks_of, scope, listings)
+    comparison = Comparison(ledger, target, listed, marks_of, listing.scope, listings)
     comparison.refuse_what_cannot_stay()
     return comparison
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from beam_tfio._errors import OptionError
+from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio.columns._expressions import Expression
 from beam_tfio.columns._pickling import HoldsSchemas
 from beam_tfio.datasets._registry import ANY_TABLE, TABLES
@@ -28,6 +28,9 @@ class InputOptions(HoldsSchemas):
     """Whether bad rows are set aside."""
     partitioning: bool = True
     prune: str | None = None
+    gives_rows: bool = True
+    """If not, `prune` goes by the names of folders alone, as records have no columns."""
+    table_version: int | None = None
     unseen_by: Target | None = None
     """Only the files that this output needs are read."""
     records: ReadOptions = field(default_factory=ReadOptions)
@@ -44,6 +47,8 @@ class InputOptions(HoldsSchemas):
     def __post_init__(self) -> None:
         if self.prune is not None:
             Expression(self.prune)
+        if self.table_version is not None:
+            check_whole_number("table_version", self.table_version, 0)
         if self.load_files_from and not self.load_files:
             raise OptionError(
                 "load_files_from (--load-files-from) needs load_files (--load-files)."

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -19,26 +19,52 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAX_NAME_BYTES = 255
 
 
+# Spark decodes each %XX as a character of its own, so only ASCII can be escaped.
+_TO_ESCAPE = re.compile(r"[^\w.~\-\x80-\U0010ffff]", re.ASCII)
+# `month=01` is a number, as it is in Spark and pyarrow. `zip=01234` is text, as it is in a CSV.
+_INTEGER = r"-?[1-9][0-9]*|0[0-9]?"
+
+
 @functools.lru_cache(1024)
 def partition_of(folder: str) -> Mapping[str, str | None]:
     """The text of each key in a path."""
     pairs = (name.split("=", 1) for name in folder.split("/") if is_partition(name))
-    return {unquote(key): None if text == _NULL else unquote(text) for key, text in pairs}
+    try:
+        return {_unescaped(key): None if text == _NULL else _unescaped(text) for key, text in pairs}
+    except UnicodeError:
+        raise DataError(
+            f"The escapes in the folder {folder} are not UTF-8. Rename it, or pass "
+            "partitioning=False (--no-partitioning)."
+        ) from None
 
 
 @functools.lru_cache(1 << 14)
 def folder_of(keys: tuple[str, ...], texts: tuple[str | None, ...]) -> str:
-    """Every character that could leave the folder, or that a store minds, is escaped."""
+    """A path that Spark, pyarrow and DuckDB all read as these values, and that stays in its parent."""
     names = []
     for key, text in zip(keys, texts, strict=True):
-        names.append(f"{quote(key, '')}={_NULL if text is None else quote(text, '')}")
-        if text == _NULL or len(names[-1]) > _MAX_NAME_BYTES:
+        names.append(f"{_escaped(key)}={_NULL if text is None else _escaped(text)}")
+        if text in ("", _NULL):
+            raise DataError(
+                f"Column {key!r} holds {text!r}, which cannot name a folder, as other tools read "
+                f"that as a null. Make it one, as with --add \"{key}=nullif({key}, '{text}')\"."
+            )
+        if len(names[-1].encode()) > _MAX_NAME_BYTES:
             raise DataError(
                 f"Column {key!r} holds {(text or '')[:40]!r}, which cannot name a folder: it is "
-                "too long, or stands "
-                "for a null there. Partition by another column."
+                "too long. Partition by another column."
             )
     return "".join(f"{name}/" for name in names)
+
+
+def _escaped(text: str) -> str:
+    if text.upper() == "NULL":  # DuckDB reads the bare word as a null.
+        return f"%{ord(text[0]):02X}{text[1:]}"
+    return _TO_ESCAPE.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _unescaped(text: str) -> str:
+    return unquote(text, errors="strict")
 
 
 def partition_column(texts: Sequence[str | None], field: pa.Field) -> pa.Array:
@@ -50,71 +76,56 @@ def partition_column(texts: Sequence[str | None], field: pa.Field) -> pa.Array:
         ) from None
 
 
-class Partitions:
-    """The keys that an input's folders have shown so far."""
+def key_schema(folders: Iterable[str], known: Mapping[str, pa.Field]) -> pa.Schema:
+    """The keys that the folders have. The type of one that is not `known` is inferred."""
+    texts: dict[str, set[str]] = {}
+    for folder in folders:
+        for key, text in partition_of(folder).items():
+            texts.setdefault(key, set()).update(() if text is None else [text])
+    return pa.schema(known.get(key, (key, _inferred(some))) for key, some in texts.items())
 
-    def __init__(self, condition: str | None, given: pa.Schema) -> None:
-        self._condition = condition
-        self._given = given
-        self._stated: dict[str, pa.Field] = {}
-        self._texts: dict[str, set[str | None]] = defaultdict(set)
 
-    def state(self, schema: pa.Schema) -> None:
-        self._stated |= {field.name: field for field in schema}
-
-    def schema(self) -> pa.Schema:
-        known = self._stated | {field.name: field for field in self._given}
-        return pa.schema(
-            known.get(key, (key, _inferred(texts))) for key, texts in list(self._texts.items())
-        )
-
-    def chosen(self, folders: Iterable[str]) -> list[str]:
-        """The folders in which a row may meet the condition. The others still count for the types."""
-        by_keys = defaultdict(list)
-        for folder in dict.fromkeys(folders):
-            by_keys[tuple(partition_of(folder))].append(folder)
-            for key, text in partition_of(folder).items():
-                self._texts[key].add(text)
-        return [folder for keys, alike in by_keys.items() for folder in self._matching(keys, alike)]
-
-    def _matching(self, keys: tuple[str, ...], folders: list[str]) -> Iterable[str]:
-        if self._condition is None or not keys:
-            return folders
-        schema = self.schema()
-        texts = list(map(partition_of, folders))
+def ruled_out(folders: Iterable[str], condition: str, keys: pa.Schema) -> set[str]:
+    """The folders in which no row can meet the condition, if the rows have the folders' keys."""
+    by_keys = defaultdict(list)
+    for folder in folders:
+        by_keys[tuple(key for key in partition_of(folder) if key in keys.names)].append(folder)
+    by_keys.pop((), None)
+    found: set[str] = set()
+    for names, alike in by_keys.items():
         columns = {
-            key: partition_column([one[key] for one in texts], schema.field(key)) for key in keys
+            key: partition_column([partition_of(one)[key] for one in alike], keys.field(key))
+            for key in names
         }
-        return itertools.compress(
-            folders,
-            may_match(self._condition, Bounds.of_constants(RowBatch.of(columns, len(folders)))),
-        )
+        bounds = Bounds.of_constants(RowBatch.of(columns, len(alike)))
+        found.update(itertools.compress(alike, ~may_match(condition, bounds)))
+    return found
 
 
 def with_partition(rows: RowBatch, folder: str) -> RowBatch:
-    """Fills in the folder's keys. A file that holds a key's column itself keeps its own values."""
+    """Fills in the folder's keys. A row that has a value of its own for a key keeps that."""
     data = rows.data
     for key, text in partition_of(folder).items():
         index = data.schema.get_field_index(key)
-        if index >= 0 and text is not None and data.column(index).null_count == len(rows):
-            field = data.schema.field(index)
-            data = data.set_column(
-                index, field, pa.repeat(partition_column([text], field)[0], len(rows))
-            )
+        if index < 0 or text is None or not data.column(index).null_count:
+            continue
+        field = data.schema.field(index)
+        value = partition_column([text], field)[0]
+        own = data.column(index)
+        filled = (
+            pa.repeat(value, len(rows)) if own.null_count == len(rows) else own.fill_null(value)
+        )
+        data = data.set_column(index, field, filled)
     return RowBatch(data, rows.sources)
 
 
-def _inferred(texts: set[str | None]) -> pa.DataType:
-    present = [text for text in list(texts) if text is not None]
-    # As in Spark and pyarrow, `month=01` is a number; but not if it would then be `month=1` as well.
-    for pattern, data_type in (
-        (r"-?[0-9]+", pa.int64()),
-        (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pa.date32()),
-    ):
-        if present and all(re.fullmatch(pattern, text) for text in present):
+def _inferred(texts: set[str]) -> pa.DataType:
+    for pattern, data_type in (_INTEGER, pa.int64()), (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pa.date32()):
+        if texts and all(re.fullmatch(pattern, text) for text in texts):
             try:
-                is_distinct = len(pa.array(present).cast(data_type).unique()) == len(present)
+                values = pa.array(list(texts)).cast(data_type)
             except pa.ArrowInvalid:
                 continue
-            return data_type if is_distinct else pa.string()
+            # With both `01` and `1`, two folders would become one value.
+            return data_type if len(values.unique()) == len(texts) else pa.string()
     return pa.string()

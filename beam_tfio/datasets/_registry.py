@@ -18,6 +18,7 @@ FOLDERS = "folders"
 FIXED_LENGTH = "fixed-length"
 TEXT = "text"
 ANY_TABLE = "table"
+IN_TABLE = "a Delta or Iceberg table"
 TABLES = {
     "csv": Format("_text:TextTable", ("csv",)),
     "tsv": Format("_text:TextTable", ("tsv", "tab")),
@@ -30,6 +31,7 @@ TABLES = {
 }
 _OTHERS = {
     TEXT: Format("_text:TextTable"),
+    IN_TABLE: Format("_in_table:FileInTable"),
     RECORDS: Format("_records:RecordFile"),
     FOLDERS: Format("_folders:LabelledFile"),
     FIXED_LENGTH: Format("_fixed_length:FixedLengthFile"),

@@ -16,7 +16,7 @@ from typing import Self
 import pyarrow as pa
 
 from beam_tfio._blocks import Block, KeyedBlock, ListBlock
-from beam_tfio._errors import StorageError
+from beam_tfio._errors import DataError, StorageError
 from beam_tfio._metrics import count, count_loss, timed
 from beam_tfio._threads import lazy, map_concurrently, prefetched
 from beam_tfio.columns._bad_rows import sources_of
@@ -31,6 +31,7 @@ from beam_tfio.datasets._options import InputOptions
 from beam_tfio.datasets._patterns import InputPatterns
 from beam_tfio.datasets._registry import ANY_TABLE, FIXED_LENGTH, FOLDERS, RECORDS, TABLES
 from beam_tfio.datasets._scanning import check_table_shard, read_fragments
+from beam_tfio.datasets.layouts._snapshots import TableVersion
 from beam_tfio.datasets.ledger._comparison import Changes
 from beam_tfio.datasets.ledger._inputs import ListedInput, listed_input
 from beam_tfio.datasets.ledger._scope import InputScope
@@ -53,6 +54,7 @@ class ScanReport:
     changes: Changes | None = None
     schema: pa.Schema | None = None
     found: bytes | None = None
+    tables: Sequence[TableVersion] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,8 @@ class Scan(HoldsSchemas):
     """The types of the files' columns. None until they are known."""
     found: bytes | None = None
     """What the files showed of their types when the schema was settled, for the ledger."""
+    table_columns: frozenset[str] = frozenset()
+    """Stands for the columns that its Delta or Iceberg tables had then."""
     limit: int | None = None
     """The files after this many rows need not be read."""
     may_be_empty: bool = False
@@ -123,7 +127,26 @@ class Scan(HoldsSchemas):
         if schema is None:
             return self
         options = dataclasses.replace(self.options, has_checked_names=True)
-        return dataclasses.replace(self, options=options, schema=schema, found=files.found_types())
+        return dataclasses.replace(
+            self,
+            options=options,
+            schema=schema,
+            found=files.found_types(),
+            table_columns=files.table_columns,
+        )
+
+    def check_table_columns(self, files: FileSet) -> None:
+        """For a worker that has listed the input itself. A renamed column would read as null."""
+        if self.table_columns and self.table_columns != files.table_columns:
+            raise DataError(
+                f"The columns of {self.patterns} have changed since the job was built. Build it "
+                "again, or choose a version with table_version (--table-version)."
+            )
+
+    @property
+    def extras(self) -> set[str]:
+        """The package's extras that workers need for it, as far as its files have shown that."""
+        return self.files.extras if self.files else set()
 
     def following(self, target: Target | None) -> Self:
         """The same scan, reading only the files that this output needs."""

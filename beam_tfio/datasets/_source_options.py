@@ -69,6 +69,7 @@ class DatasetOptions(_Storage, _Columns, total=False):
     decimal: Annotated[str | None, Default(None)]
     header: Annotated[bool | None, Default(None)]
     skip_lines: Annotated[int | None, Default(None)]
+    table_version: Annotated[int | None, Default(None)]
 
 
 class TablesOptions(DatasetOptions, _Pruning, _Elements, total=False):
@@ -105,6 +106,7 @@ def input_options(file_format: str | None, given: Mapping[str, Any]) -> InputOpt
         columns=column_names(options["columns"]),
         partitioning=options["partitioning"],
         prune=options["prune"],
+        table_version=options["table_version"],
         unseen_by=Target(output) if output else None,
         records=ReadOptions(
             Compression.parse(options["compression_type"]).codec,

@@ -49,7 +49,7 @@ def run_convert(request: ConvertRequest, execution: Execution) -> Outcome:
     check_convert(request)
     with Launch(execution) as launch:
         places = [*source.places_read, output.names().directory]
-        prepare_workers(launch.pipeline, places, extras=request.rows.extras)
+        prepare_workers(launch.pipeline, places, extras=[*source.extras, *request.rows.extras])
         interval = output.checkpoint_interval
         source.leaves_types_to_workers = not is_on_this_machine(launch.pipeline) and not interval
         return launch.run(convert_job(request, launch.channel), output.location, interval)

@@ -22,7 +22,7 @@ from beam_tfio.datasets._following import compare, files_to_read
 from beam_tfio.datasets._loaded_files import with_content_column
 from beam_tfio.datasets._options import InputOptions
 from beam_tfio.datasets._patterns import InputPatterns
-from beam_tfio.datasets._registry import ANY_TABLE, FIXED_LENGTH, FOLDERS, TABLES, TEXT
+from beam_tfio.datasets._registry import ANY_TABLE, FIXED_LENGTH, FOLDERS, IN_TABLE, TABLES, TEXT
 from beam_tfio.datasets._scan import SOURCE_KEY, Scan, sample_schema_of
 from beam_tfio.datasets.ledger._comparison import Comparison
 from beam_tfio.datasets.ledger._target import Target
@@ -90,6 +90,11 @@ class Input:
     def places_read(self) -> list[Location]:
         """All that the workers must be able to reach."""
         return [*self.locations, *self._set.options.load_files_from]
+
+    @property
+    def extras(self) -> set[str]:
+        """The package's extras that workers need to list and read it."""
+        return self._listing.extras
 
     @property
     def known_rows(self) -> int | None:
@@ -161,7 +166,7 @@ class Input:
                 "A tree of files has fixed columns. Leave out --with-source and --schema."
             )
         if options.format is None:  # Workers on a cluster list the files, and need not guess again.
-            is_table = kind == TEXT or kind in TABLES
+            is_table = kind in (TEXT, IN_TABLE, *TABLES)
             options = dataclasses.replace(options, format=ANY_TABLE if is_table else kind)
         scan = Scan(
             self._patterns,

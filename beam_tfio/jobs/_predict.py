@@ -230,6 +230,6 @@ def _send_latency(channel: Channel, rows: int, seconds: float) -> None:
 
 def _prepare_workers(request: PredictRequest, pipeline: beam.Pipeline, scoring: Scoring) -> None:
     models = [plan.model for plan in scoring.plans]
-    extras = [*scoring.extras, *request.before.extras, *request.after.extras]
+    extras = [*scoring.extras, *request.before.extras, *request.after.extras, *request.input.extras]
     data = [*request.input.places_read, request.output.names().directory]
     prepare_workers(pipeline, data, [model.location for model in models], extras)

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from beam_tfio._errors import OptionError
 from beam_tfio._threads import map_concurrently
@@ -43,6 +44,8 @@ class InputFile:
     made_by: bytes | None = None
     folder: str = ""
     """The path from the input's directory to the file's, with a closing slash."""
+    facts: Any = None
+    """What another tool's metadata says of it. `datasets/layouts/` has the kinds."""
 
     @property
     def url(self) -> str:

@@ -4,6 +4,8 @@ import re
 
 from beam_tfio.storage.shards._shard_names import is_manifest_name, prefix_of_ledger
 
+DELTA_LOG = "_delta_log"
+ICEBERG_METADATA = ".metadata.json"
 _NOT_DATA = re.compile(
     r"\..*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$|.*\._COPYING_"
     r"|.*\.labels\.txt|(?i:thumbs\.db|desktop\.ini)",

@@ -51,7 +51,7 @@ def stat(location: Location) -> Entry | None:
 def probe(location: Location) -> Entry | None:
     """`stat`, for a file that may or may not lie beside one that was named."""
     # A signed HTTP URL covers one file, and some servers answer 200 to any name.
-    if location.is_http or len(location.name.encode(errors="replace")) > _MAX_NAME_BYTES:
+    if location.is_http or len(os.fsencode(location.name)) > _MAX_NAME_BYTES:
         return None
     try:
         return stat(location)

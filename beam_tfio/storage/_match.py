@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from beam_tfio._errors import AccessDeniedError, NoMatchError, StorageError
 from beam_tfio._threads import map_concurrently
-from beam_tfio.storage._data_names import is_data, is_data_folder, is_partition
+from beam_tfio.storage._data_names import DELTA_LOG, is_data, is_data_folder, is_partition
 from beam_tfio.storage._listing import Entry, list_directory, probe, stat, walk
 from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._commit_plan import (
@@ -23,9 +23,6 @@ from beam_tfio.storage.shards._shard_names import family_of
 _MAGIC = re.compile(r"[*?]|\[.+\]")
 _SHARD_NOTATION = re.compile(r"(.+)@(\d+|\*)(\D.*)?")
 _MAX_MATCHES = 3
-
-ChooseFolders = Callable[[list[Entry], list[str]], list[str]]
-"""Takes a directory's entries, and one level of the paths below it. Gives the paths to enter."""
 
 
 @dataclass(frozen=True)
@@ -54,25 +51,19 @@ def match(pattern: Location) -> list[Matches]:
     return match_all([pattern])[0]
 
 
-def match_all(
-    patterns: Sequence[Location],
-    probed: set[str] | None = None,
-    choose: ChooseFolders | None = None,
-) -> list[list[Matches]]:
+def match_all(patterns: Sequence[Location], probed: set[str] | None = None) -> list[list[Matches]]:
     """The matches of each pattern. Files whose commit is unfinished are refused.
 
     `probed` lets several calls share their look-ups for such commits.
     """
     for _ in range(_MAX_MATCHES - 1):
         with contextlib.suppress(CommitEndedError):
-            return _match_all(patterns, set() if probed is None else probed, choose)
-    return _match_all(patterns, set(), choose)
+            return _match_all(patterns, set() if probed is None else probed)
+    return _match_all(patterns, set())
 
 
-def _match_all(
-    patterns: Sequence[Location], probed: set[str], choose: ChooseFolders | None
-) -> list[list[Matches]]:
-    found = map_concurrently(lambda pattern: _match(pattern, choose), patterns)
+def _match_all(patterns: Sequence[Location], probed: set[str]) -> list[list[Matches]]:
+    found = map_concurrently(_match, patterns)
     # A named file's directory is not listed, so its plan is asked for by name. That comes last,
     # to catch a commit that began between two of the files.
     named: dict[str, tuple[Location, set[str]]] = {}
@@ -101,7 +92,7 @@ def _unlisted_roots(pattern: Location, groups: list[Matches]) -> Iterator[tuple[
             yield root, entry.location.text.removeprefix(root.text)
 
 
-def _match(pattern: Location, choose: ChooseFolders | None) -> list[Matches]:
+def _match(pattern: Location) -> list[Matches]:
     """A pattern's matches. A name that exists is taken literally, even with `*` or brackets."""
     # In an HTTP URL, `?` starts the query.
     is_glob = (
@@ -109,7 +100,7 @@ def _match(pattern: Location, choose: ChooseFolders | None) -> list[Matches]:
     )
     if not is_glob and (entry := stat(pattern)):
         if entry.is_directory:
-            return _below(pattern, _match_directory(pattern, choose))
+            return _below(pattern, _match_directory(pattern))
         return [Matches(pattern.parent, [entry], pattern.name.__eq__)]
     if not is_glob and not _SHARD_NOTATION.fullmatch(pattern.name):
         return []
@@ -161,15 +152,16 @@ def partition_root(directory: Location) -> Location:
     return directory
 
 
-def _match_directory(root: Location, choose: ChooseFolders | None) -> Iterator[Matches]:
+def _match_directory(root: Location) -> Iterator[Matches]:
     """Its files, and those below its `key=value` folders."""
     top: list[Entry] = []
 
     def entered(paths: list[str]) -> list[str]:
-        paths = [
+        if any(entry.name == DELTA_LOG for entry in top):
+            return []  # The log says which files count, and where they are.
+        return [
             p for p in paths if is_partition(p.split("/")[0]) and is_data_folder(p.split("/")[-2])
         ]
-        return choose(top, paths) if choose and paths else paths
 
     folders = walk(root, entered)
     top += next(folders)[1]
@@ -234,7 +226,7 @@ def _descend(directory: Location, segments: list[str], literal: bool = True) -> 
         ):
             yield from found
     elif exact and exact[0].is_directory and literal:
-        yield from _match_directory(exact[0].location, None)
+        yield from _match_directory(exact[0].location)
     elif exact:
         yield _select(directory, listing, segment.__eq__)
     elif notation := _SHARD_NOTATION.fullmatch(segment):

@@ -1,6 +1,5 @@
 """How a text table was saved, as far as the user says."""
 
-import codecs
 from dataclasses import dataclass
 
 from beam_tfio._errors import OptionError
@@ -18,7 +17,7 @@ class TableOptions:
 
     def __post_init__(self) -> None:
         try:
-            b"a".decode(codecs.lookup(self.encoding or "utf-8").name, "ignore")
+            "a".encode(self.encoding or "utf-8")
         except LookupError:
             raise OptionError(f"Unknown encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
         delimiter = self.delimiter or ","

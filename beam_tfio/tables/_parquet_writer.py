@@ -181,20 +181,35 @@ class _ParquetShard:
         vectors = {path for path in noise if path.endswith(".list.element")}
         without_statistics = large | vectors
         with_statistics = [path for path in leaves if path not in without_statistics]
-        return pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            compression=codec,
-            compression_level=self._compression.level,
-            use_dictionary=repeating,
-            write_batch_size=_VALUES_ENCODED_AT_ONCE,
-            write_page_checksum=True,
-            write_statistics=with_statistics if without_statistics else True,
-        )
+        try:
+            return pq.ParquetWriter(
+                self._sink,
+                self._schema,
+                compression=codec,
+                compression_level=self._compression.level,
+                use_dictionary=repeating,
+                write_batch_size=_VALUES_ENCODED_AT_ONCE,
+                write_page_checksum=True,
+                write_statistics=with_statistics if without_statistics else True,
+            )
+        except pa.ArrowNotImplementedError:
+            for field in self._schema:
+                _refuse_unless_storable(field)
+            raise
 
     def _store(self, pieces: list[Piece]) -> None:
         for piece in pieces:
             self._file.write_bytes(piece)
+
+
+def _refuse_unless_storable(field: pa.Field) -> None:
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+    except pa.ArrowNotImplementedError:
+        raise DataError(
+            f"Column {field.name!r} is {field.type}, which Parquet cannot hold. Leave it out, or "
+            "write JSON Lines."
+        ) from None
 
 
 def _with_large_values_noted(rows: RowBatch) -> RowBatch:

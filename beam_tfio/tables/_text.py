@@ -109,10 +109,14 @@ def open_text(
     except StreamError as error:
         raise damaged(entry, error) from None
     encoding = codecs.lookup(encoding or _encoding_of(head)).name.removesuffix("-sig")
-    sample = head[: 1 << 16].decode(encoding, "ignore")
-    first_break = _FIRST_BREAK.match(sample)
+    first_break = _FIRST_BREAK.match(start_of(head, encoding))
     newline = b"\r" if first_break and first_break[1] == "\r" else b"\n"
     return TextFile(entry, codec, encoding, newline, max_row_bytes(has_manifest=has_manifest)), head
+
+
+def start_of(head: bytes, encoding: str) -> str:
+    """Only for a look at how a file begins. The bytes may end in the middle of a character."""
+    return head[: 1 << 16].decode(encoding, "backslashreplace")
 
 
 def damaged(entry: Entry, error: StreamError) -> DataError:

@@ -148,9 +148,11 @@ class BeamGraph:
 
     @property
     def extras(self) -> set[str]:
-        """The package's extras that the steps so far need on the workers."""
-        steps = [node.operation for node in self._outputs if isinstance(node.operation, Step)]
-        return {extra for step in steps for extra in step.extras}
+        """The package's extras that the readers and steps so far need on the workers."""
+        operations = [node.operation for node in self._outputs]
+        return {
+            extra for one in operations if isinstance(one, (Scan, Step)) for extra in one.extras
+        }
 
     def engines_behind(self, streams: Iterable[Stream]) -> list[PCollection]:
         """For each step upstream that runs models, the names of the engines that ran them."""

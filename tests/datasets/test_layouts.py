@@ -64,64 +64,100 @@ def test_what_lies_beside_the_data_is_never_rows(pattern):
     assert read(pattern) == [{"x": 1, "k": 1}]
 
 
-def delta_commit(version, *actions):
-    put(**{f"in/_delta_log/{version:020}.json": "".join(json.dumps(one) + "\n" for one in actions)})
-
-
 def test_a_picture_that_two_patterns_match_comes_once():
     put(**{"pets/cat/1.jpg": "x", "pets/dog/2.jpg": "y"})
     rows = tfio.open_dataset(["pets", "pets/*/1.jpg"], format="folders")
     assert [(row["label"], row["name"]) for row in rows] == [("cat", "1.jpg"), ("dog", "2.jpg")]
 
 
-def test_a_delta_table_gives_its_live_rows():
-    for number in range(4):
+def test_a_hudi_table_is_refused_by_name():
+    as_parquet("in/data/p.parquet", x=[1])
+    put(**{"in/.hoodie/hoodie.properties": "{}"})
+    for pattern in ("in", "in/**/*.parquet", "in/data"):
+        with pytest.raises(tfio.DataError, match="Hudi"):
+            read(pattern)
+
+
+def spark_batch(*numbers):
+    paths = [f"s3a://old/place/k=a%2520b/{number}.parquet" for number in numbers]
+    return "\n".join(["v1", *(json.dumps({"path": path, "action": "add"}) for path in paths)])
+
+
+def test_spark_s_streaming_sink_gives_only_what_it_has_committed():
+    for number in range(5):
         as_parquet(f"in/k=a%20b/{number}.parquet", x=[number])
-    add, remove = (
-        [{verb: {"path": f"k=a%2520b/{n}.parquet"}} for n in range(4)] for verb in ("add", "remove")
-    )
-    delta_commit(0, add[0], add[1])
-    delta_commit(1, remove[0], add[2])
+    log = {
+        "8": spark_batch(4),
+        "9.compact": spark_batch(0, 1),
+        "10": spark_batch(2),
+        ".11.tmp": "x",
+    }
+    put(**{f"in/_spark_metadata/{name}": content for name, content in log.items()})
     for pattern in ("in", "in/**", "in/k=a%20b/*.parquet"):
-        assert [row["x"] for row in read(pattern)] == [1, 2]
-    rows = [{"add": one["add"], "metaData": None} for one in add[1:3]]
-    pq.write_table(pa.Table.from_pylist(rows), f"in/_delta_log/{1:020}.checkpoint.parquet")
-    Path(f"in/_delta_log/{0:020}.json").unlink()
-    delta_commit(2, remove[1])
-    assert read("in") == [{"x": 2, "k": "a b"}]
-    delta_commit(3, {"add": add[2]["add"] | {"deletionVector": {"cardinality": 1}}})
-    with pytest.raises(tfio.DataError, match="Delta table with deletion vectors"):
+        assert [row["x"] for row in read(pattern)] == [0, 1, 2]
+    Path("in/k=a%20b/2.parquet").unlink()
+    with pytest.raises(tfio.DataError, match=r"2\.parquet is missing"):
+        read("in")
+    put(**{"in/_spark_metadata/12": spark_batch(3)})
+    with pytest.raises(tfio.DataError, match="not a log of Spark's streaming sink"):
         read("in")
 
 
+def test_databricks_markers_hide_failed_and_replaced_files():
+    names = [f"part-0-tid-{job}-a-{n}.parquet" for n, job in enumerate([1, 2, 3, 3, 4])]
+    for number, name in enumerate(names):
+        as_parquet(f"in/{name}", x=[number])
+    commit = json.dumps({"added": [names[2]], "removed": [names[1]]})
+    put(**{"in/_started_3": "", "in/_committed_3": commit, "in/_started_4": ""})
+    assert read("in") == [{"x": 0}, {"x": 2}]
+
+
+def test_hugging_face_s_saved_splits_give_only_the_files_that_they_list():
+    put(**{"in/dataset_dict.json": '{"splits": ["train", "test"]}'})
+    for split in "train", "test":
+        state = {"_data_files": [{"filename": "data-0.arrow"}]}
+        put(**{f"in/{split}/state.json": json.dumps(state), f"in/{split}/dataset_info.json": "{}"})
+        for number, name in enumerate(["data-0", "data-1", "cache-0123456789abcdef"]):
+            table = pa.table({"x": [number]})
+            with pa.ipc.new_stream(f"in/{split}/{name}.arrow", table.schema) as writer:
+                writer.write_table(table)
+    assert read("in") == [{"x": 0, "split": "train"}, {"x": 0, "split": "test"}]
+    assert read("in/test") == read("in/test/*.arrow") == [{"x": 0}]
+
+
 @pytest.mark.parametrize(
-    ("path", "message"),
+    "column",
     [
-        ("k=2/j=1/p.parquet", "k=2 is missing"),
-        ("k=1/j=2/p.parquet", "j=2 is missing"),
-        ("k=1/j=1/q.parquet", "q.parquet is missing"),
-        ("Xq/p.parquet", "outside its partitions"),
-        ("/elsewhere/p.parquet", "outside its partitions"),
+        pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.nulls(2)]),
+        pa.array([[1], []], pa.list_view(pa.int8())),
     ],
 )
-def test_a_delta_table_never_gives_only_some_of_its_files(path, message):
-    for present in ("k=1/j=1/p.parquet", "Xq/p.parquet"):
-        as_parquet(f"in/{present}", x=[1])
-    delta_commit(0, {"add": {"path": "k=1/j=1/p.parquet"}}, {"add": {"path": path}})
-    with pytest.raises(tfio.DataError, match=message):
-        read("in")
+def test_an_arrow_type_that_is_not_read_is_refused_by_its_column(column):
+    batch = pa.record_batch({"odd": column, "id": [1, 2]})
+    with pa.ipc.new_file("in.arrow", batch.schema) as writer:
+        writer.write_batch(batch.slice(0, 0))
+        writer.write_batch(batch)
+    with pytest.raises(tfio.DataError, match="column 'odd' holds"):
+        read("in.arrow")
+    assert read("in.arrow", columns=["id"]) == [{"id": 1}, {"id": 2}]
 
 
-@pytest.mark.parametrize(
-    ("marker", "name"),
-    [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
-)
-def test_other_table_formats_are_refused_by_name(marker, name):
-    as_parquet("in/data/p.parquet", x=[1])
-    put(**{f"in/{marker}": "{}"})
-    for pattern in ("in", "in/**/*.parquet", "in/data"):
-        with pytest.raises(tfio.DataError, match=name):
-            read(pattern)
+def test_an_interval_is_read_and_refused_by_an_output_that_cannot_hold_it():
+    pyarrow.feather.write_feather(
+        pa.table({"gap": pa.array([(1, 2, 3)], pa.month_day_nano_interval())}), "in.arrow"
+    )
+    assert cli("cat", "in.arrow").out == '{"gap":[1,2,3]}\n'
+    for name in "parquet", "tfrecord":
+        ran = cli("convert", "--input=in.arrow", "--output=out/p", f"--format={name}")
+        assert "Column 'gap' is month_day_nano_interval" in ran.err
+
+
+def test_an_arrow_stream_from_before_version_1():
+    table = pa.table({"x": [1], "text": ["a"]})
+    options = pa.ipc.IpcWriteOptions(use_legacy_format=True, metadata_version=pa.MetadataVersion.V4)
+    with pa.ipc.new_stream("in.arrows", table.schema, options=options) as writer:
+        writer.write_table(table)
+    assert read("in.arrows") == table.to_pylist()
 
 
 AVRO_FIELDS = {
@@ -148,7 +184,7 @@ def as_avro(path, fields, rows, **options):
         fastavro.writer(file, schema, rows, **options)
 
 
-@pytest.mark.parametrize("codec", ["null", "deflate", "snappy"])
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "zstandard", "xz"])
 def test_avro_as_bigquery_exports_it(codec):
     at = datetime.datetime(9999, 12, 31, 1, 2, 3, 4, datetime.UTC)
     row = {
@@ -190,77 +226,6 @@ def test_large_files_are_shared_by_workers(name):
     assert sorted((source.offset, row["id"]) for source, row in rows) == [
         (i + 1, i) for i in range(30_000)
     ]
-
-
-def test_an_avro_union_that_a_column_cannot_hold():
-    as_avro("in.avro", {"odd": ["long", "string"]}, [{"odd": 1}])
-    with pytest.raises(tfio.DataError, match="'odd' is a union"):
-        read("in.avro")
-
-
-TFDS_FORMS = [
-    {
-        "featuresDict": {
-            "features": {
-                "a": {
-                    "featuresDict": {
-                        "features": {
-                            "x": {
-                                "tensor": {
-                                    "shape": {"dimensions": ["2", "2"]},
-                                    "dtype": "uint8",
-                                    "encoding": "none",
-                                }
-                            }
-                        }
-                    }
-                },
-                "label": {"classLabel": {}},
-            }
-        }
-    },
-    {
-        "type": "t.FeaturesDict",
-        "content": {
-            "a": {
-                "type": "t.FeaturesDict",
-                "content": {
-                    "x": {"type": "t.Tensor", "content": {"shape": [None, 2], "dtype": "uint8"}}
-                },
-            }
-        },
-    },
-]
-
-
-@pytest.mark.parametrize("features", TFDS_FORMS)
-def test_a_tfds_directory_has_splits_and_shapes(features):
-    put(
-        **{
-            "in/dataset_info.json": "{}",
-            "in/features.json": json.dumps(features),
-            "in/label.labels.txt": "a",
-            "in/LICENSE": "x",
-        }
-    )
-    for label, split in enumerate(["test", "train"]):
-        write(
-            f"in/my_set-{split}.tfrecord-00000-of-00001",
-            [example(label=label, **{"a/x": [1, 2, 3, 4]})],
-        )
-    assert read("in") == [
-        {"a/x": [[1, 2], [3, 4]], "label": n, "split": s} for n, s in enumerate(["test", "train"])
-    ]
-    assert (
-        cli("convert", "--input", "in", "--output", "out/p", "--where", "split = 'train'").status
-        == 0
-    )
-    (batch,) = tfio.open_dataset("out").batches(9, batch_format="numpy")
-    assert (batch["a/x"].shape, batch["a/x"].dtype, list(batch["label"])) == (
-        (1, 2, 2),
-        np.uint8,
-        [1],
-    )
 
 
 def test_a_picture_tree_with_numbered_labels_and_sizes():
@@ -472,27 +437,6 @@ def test_off_this_machine_the_workers_find_the_types(monkeypatch):
         == 0
     )
     assert json_lines(Path("out"), "p-*") == [{"x": 2.5, "late": "a"}]
-
-
-@pytest.mark.parametrize("mode", ["none", "name"])
-@pytest.mark.parametrize("in_checkpoint", [False, True])
-def test_a_delta_table_with_renamed_columns_is_refused(mode, in_checkpoint):
-    as_parquet("in/p.parquet", x=[1])
-    settings = {"delta.columnMapping.mode": mode}
-    delta_commit(0, {"metaData": {"configuration": settings}}, {"add": {"path": "p.parquet"}})
-    if in_checkpoint:
-        kind = pa.struct({"configuration": pa.map_(pa.string(), pa.string())})
-        as_parquet(
-            f"in/_delta_log/{0:020}.checkpoint.parquet",
-            metaData=pa.array([{"configuration": settings}, None], kind),
-            add=[None, {"path": "p.parquet"}],
-        )
-        delta_commit(0)
-    if mode == "none":
-        assert read("in") == [{"x": 1}]
-    else:
-        with pytest.raises(tfio.DataError, match="renamed columns"):
-            read("in")
 
 
 def test_avro_maps_keep_their_entries():

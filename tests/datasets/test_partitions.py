@@ -3,6 +3,7 @@
 import datetime
 import json
 from pathlib import Path
+from urllib.parse import unquote
 
 import duckdb
 import pandas as pd
@@ -22,6 +23,8 @@ from tests.support.tables import as_parquet
 
 AWKWARD = ["a/b", "a b", "k=v", "..", "../../x", "", None, "NULL", "é%2F+", "*", "a\\b"]
 TABLE = pa.table({"id": range(22), "key": AWKWARD * 2, "n": [1, -20] * 11})
+# Spark cannot read a folder with an empty value, so we write none.
+WRITABLE = TABLE.filter([key != "" for key in AWKWARD * 2])
 # Older ones do not tell a null key from the text "NULL" or from Hive's name for it.
 DUCKDB_KEEPS_NULL_KEYS = int(duckdb.__version__.split(".")[0]) >= 2
 
@@ -79,7 +82,7 @@ def test_what_other_tools_write_comes_back_whole(write_it):
 @pytest.mark.parametrize("file_format", ["parquet", "csv", "jsonl", "tfrecord"])
 def test_what_we_write_reads_alike_everywhere_and_stays_inside(file_format):
     convert(
-        as_parquet("a/in.parquet", TABLE),
+        as_parquet("a/in.parquet", WRITABLE),
         "a/b/out/p",
         "--partition-by",
         "key,n",
@@ -89,14 +92,18 @@ def test_what_we_write_reads_alike_everywhere_and_stays_inside(file_format):
     assert [p for p in Path().rglob("*") if p.is_file() and "a/b/out/" not in str(p)] == [
         Path("a/in.parquet")
     ]
-    assert ordered(tfio.open_dataset("a/b/out")) == ordered(TABLE)
-    assert cli("verify", "a/b/out").out.startswith("OK: 22 sound records")
+    assert ordered(tfio.open_dataset("a/b/out")) == ordered(WRITABLE)
+    # Spark turns each escape into one character.
+    folders = [path.name.removeprefix("key=") for path in Path("a/b/out").glob("key=*")]
+    in_spark = {unquote(name, "latin-1") for name in folders}
+    assert in_spark == {key or "__HIVE_DEFAULT_PARTITION__" for key in AWKWARD}
+    assert cli("verify", "a/b/out").out.startswith("OK: 20 sound records")
     if file_format == "parquet":
-        assert ordered(ds.dataset("a/b/out", partitioning="hive").to_table()) == ordered(TABLE)
+        assert ordered(ds.dataset("a/b/out", partitioning="hive").to_table()) == ordered(WRITABLE)
         if DUCKDB_KEEPS_NULL_KEYS:
-            assert ordered(sql("SELECT * FROM 'a/b/out/*/*/*.parquet'")) == ordered(TABLE)
+            assert ordered(sql("SELECT * FROM 'a/b/out/*/*/*.parquet'")) == ordered(WRITABLE)
         frame = pd.read_parquet("a/b/out", partitioning=ds.partitioning(flavor="hive"))
-        assert ordered(pa.table(frame)) == ordered(TABLE)
+        assert ordered(pa.table(frame)) == ordered(WRITABLE)
 
 
 def test_keys_get_types_from_their_names_or_from_our_manifest():
@@ -108,6 +115,8 @@ def test_keys_get_types_from_their_names_or_from_our_manifest():
         pa.int64(),
         pa.string(),
     ]
+    as_parquet("zips/zip=01234/p.parquet", x=[1])
+    assert tfio.open_dataset("zips")[0]["zip"] == "01234"
     assert tfio.open_dataset("in", schema={"month": "string"})[0]["month"] == "01"
     table = pa.table(
         {
@@ -154,11 +163,11 @@ def test_foreign_records_and_pictures_get_the_column_too(doubler):
     ("condition", "ids"),
     [("day = 2 AND id > 2", [3]), ("day + 1 IN (3, 9)", [2, 3]), ("day > 7", [])],
 )
-def test_a_condition_leaves_other_partitions_unopened(pattern, condition, ids):
+def test_a_condition_leaves_other_partitions_unread(pattern, condition, ids):
     as_parquet("in/day=1/p.parquet", id=[0, 1])
     as_parquet("in/day=2/p.parquet", id=[2, 3])
-    Path("in/day=3").mkdir()
-    Path("in/day=3/p.parquet").write_bytes(b"opening this is an error")
+    damaged = Path(as_parquet("in/day=3/p.parquet", id=[4]))
+    damaged.write_bytes(b"PAR1" + bytes(20) + damaged.read_bytes()[24:])
     convert(pattern, "out/p", "--where", condition, "--format", "jsonl")
     assert json_lines(Path("out"), "p-*") == [{"id": id, "day": 2} for id in ids]
 
@@ -273,6 +282,17 @@ def test_overwriting_replaces_only_the_partitions_that_it_writes():
         assert (ran.status, "is partitioned" in ran.err) == (2, True)
 
 
+def test_a_partition_that_has_another_spelling_is_overwritten_too(monkeypatch):
+    flags = "--partition-by=city", "--format=parquet", "--overwrite"
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "beam_tfio.datasets._partition_writer.folder_of", lambda *_: "city=K%C3%B6ln/"
+        )
+        convert(as_parquet("a.parquet", id=[1], city=["Köln"]), "out/p", *flags)
+    convert(as_parquet("b.parquet", id=[2], city=["Köln"]), "out/p", *flags)
+    assert list(tfio.open_dataset("out")) == [{"id": 2, "city": "Köln"}]
+
+
 def test_many_partitions_from_plain_dicts_and_two_workers_through_the_disk(monkeypatch):
     import apache_beam as beam
 
@@ -305,7 +325,8 @@ def test_a_reader_of_one_partition_sees_that_the_commit_is_unfinished(monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("key", "message"), [(["x" * 300], "too long"), ([[1]], "cannot name a folder")]
+    ("key", "message"),
+    [(["x" * 300], "too long"), ([""], "as a null"), ([[1]], "cannot name a folder")],
 )
 def test_a_key_that_cannot_name_a_folder(key, message):
     ran = cli(
@@ -324,7 +345,7 @@ def test_a_key_that_cannot_name_a_folder(key, message):
 def test_records_with_no_manifest_are_partitioned_unchanged(monkeypatch, most_spilled):
     monkeypatch.setattr("beam_tfio.datasets._partition_writer.HELD_BYTES", 1)
     monkeypatch.setattr("beam_tfio.datasets._partition_writer._MOST_SPILLED_BYTES", most_spilled)
-    keys = {"a": b"a", "%C3%A9": "é".encode(), "__HIVE_DEFAULT_PARTITION__": None}
+    keys = {"a": b"a", "é": "é".encode(), "__HIVE_DEFAULT_PARTITION__": None}
     records = {name: [example(id=n, k=key) for n in range(3)] for name, key in keys.items()}
     for index in range(3):
         write(Path(f"in-{index}"), [some[index] for some in records.values()])

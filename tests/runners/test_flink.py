@@ -4,12 +4,14 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pyarrow as pa
 import pytest
 
+from tests.support.lakes import Delta, by_id
 from tests.support.models import export, spec
 from tests.support.oracles import COMPRESS, example, framed, json_lines
 from tests.support.programs import wait_for
-from tests.support.running import cli, cli_process
+from tests.support.running import cli, cli_process, rows_at
 
 ROWS = 6000
 
@@ -71,3 +73,12 @@ def test_an_option_that_flink_does_not_know_is_refused(s3, flink):
     ran = cli("convert", *arguments, *s3.flags, *flink.flags, "--number_of_retries=2")
     assert (ran.status, "--number_of_retries is neither" in ran.err) == (2, True)
     assert len(flink.ask("jobs")["jobs"]) == len(jobs)
+
+
+def test_a_delta_table_is_read_from_s3(s3, flink, tmp_path):
+    table = Delta(tmp_path / "t", pa.table({"id": range(30), "zip": ["01234", "5"] * 15}), ["zip"])
+    table.delete(3, 9)
+    arguments = ["--input", s3.upload(table.path, "t"), "--output", s3.url("out/p")]
+    ran = cli_process("convert", *arguments, "--format=parquet", *s3.flags, *flink.flags)
+    assert (ran.status, ran.err) == (0, "")
+    assert by_id(rows_at(s3.url("out"), storage_options=s3.options)) == table.rows()

@@ -3,7 +3,8 @@
 import datetime
 import decimal
 import os
-import uuid
+import subprocess
+import sys
 from collections.abc import Iterator
 
 import apache_beam as beam
@@ -129,17 +130,38 @@ def test_an_interval_keeps_its_nulls_and_is_refused_if_no_duration_equals_it():
         (pa.timestamp("ns"), "{x}"),
         (pa.timestamp("ns", "Europe/Paris"), "{x}"),
         (pa.timestamp("ns"), "{x} - TIMESTAMP '1970-01-01'"),
+        (pa.timestamp("ns"), "{x} + INTERVAL 0 SECOND"),
+        (pa.timestamp("ns"), "{x}::TIMESTAMP_NS - TIMESTAMP '1970-01-01'"),
     ],
 )
 @pytest.mark.parametrize("count", [5_000, 5_001])
-def test_an_expression_keeps_nanoseconds_or_warns_once(data_type, text, count, caplog):
-    name = f"x_{uuid.uuid4().hex}"
+def test_an_expression_keeps_nanoseconds_or_refuses(data_type, text, count):
     cells = pa.array([[count] if pa.types.is_list(data_type) else count, None], data_type)
-    step = tfio.AddColumns(y=text.format(x=name))
-    for _ in range(2):
-        added = step.apply_to(pa.table({name: cells}))["y"]
-    is_exact = added[0].value * {"ns": 1, "us": 1000}[added.type.unit] == count
-    assert caplog.text.count(f"{name!r} in microseconds") == (not is_exact)
+    refusal = ""
+    try:
+        added = tfio.AddColumns(y=text.format(x="x")).apply_to(pa.table({"x": cells}))["y"]
+        assert added[0].value * {"ns": 1, "us": 1000}[added.type.unit] == count
+    except tfio.DataError as error:
+        refusal = str(error)
+    assert not refusal or (count % 1000 and "would lose the nanoseconds of 'x'" in refusal)
+
+
+def test_nanoseconds_may_be_dropped_on_purpose():
+    table = pa.table({"t": pa.array([5_001], pa.timestamp("ns"))})
+    added = tfio.AddColumns(later="t::TIMESTAMP + INTERVAL 1 SECOND", year="year(t)").apply_to(
+        table
+    )
+    assert (added["later"][0].value, added["year"][0].as_py()) == (1_000_005, 1970)
+
+
+def test_the_calendar_is_gregorian_in_any_locale():
+    program = (
+        "import beam_tfio.columns._expressions as e, beam_tfio.columns._batch as b, pyarrow as pa;"
+        "rows = b.RowBatch(pa.record_batch({'t': pa.array([0], pa.timestamp('us', 'UTC'))}));"
+        "print(e.Expression('year(t)').evaluate(rows)[0])"
+    )
+    thai = os.environ | {"LC_ALL": "th_TH.UTF-8", "LANG": "th_TH.UTF-8"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=thai).strip() == b"1970"
 
 
 def test_select_chooses_drops_and_renames_inside_structs(people_in_any_form):

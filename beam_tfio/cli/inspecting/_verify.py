@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from beam_tfio._errors import CorruptRecordError
 from beam_tfio.cli._reading import patterns, read_options
 from beam_tfio.cli._terminal import amount, complain, say
+from beam_tfio.datasets.layouts._tfds import ShardCounter, check_count
 from beam_tfio.records._damage import Losses
 from beam_tfio.records._find import Finder, fetched_ahead
 from beam_tfio.records._index import write_manifests
@@ -30,13 +31,17 @@ def verify(arguments: Namespace) -> int:
     for fault in _ledger_faults(ledgers_in(directories, listings), locations, listings):
         complain("warning", fault)
         faults.append(0)
-    files = Finder(options, faults.append, with_failures=True).find(locations)
+    finder = Finder(options, faults.append, with_failures=True)
+    of_tfds = ShardCounter()
+    files = finder.with_tails_checked(finder.match(locations, None, of_tfds.match))
     records = 0
     for file in fetched_ahead(files):
         try:
             if file.file_format in (None, RecordFormat.name):
-                for block in read_blocks(file, options, Losses(options, faults.append)):
-                    records += len(block)
+                losses = Losses(options, faults.append)
+                count = sum(map(len, read_blocks(file, options, losses)))
+                check_count(file, count, of_tfds.records.get(file.url, count), losses)
+                records += count
             elif file.shard and file.shard.is_content_of(file.entry):
                 records += file.shard.records
             elif file.shard:
@@ -48,7 +53,7 @@ def verify(arguments: Namespace) -> int:
     if faults:
         complain("error", f"{amount(len(faults), 'fault')}, and {checked}.")
         return 1
-    unlisted = sum(file.shard is None for file in files)
+    unlisted = sum(file.shard is None and file.url not in of_tfds.records for file in files)
     say(f"OK: {checked}.")
     if unlisted:
         say(

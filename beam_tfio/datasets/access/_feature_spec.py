@@ -50,7 +50,10 @@ def feature_specs(files: FileSet) -> dict[str, FeatureSpec]:
     blocks = files.blocks(None, is_quiet=False)
     summary = summarise(block for block in blocks if isinstance(block, RecordBlock))
     listed = KnownTypes.of_records(files.inputs).schema
-    declared = overlaid(overlaid(listed, files.assumed), files.options.given)
+    facts = files.first_file and files.first_file.input.facts
+    if facts and facts.features:
+        listed = overlaid(listed, facts.features.plain_tensors)
+    declared = overlaid(listed, files.options.given)
     fields = {f.name: f for f in spread_fields(declared)}
     coded = coded_fields(declared)
     specs = {}

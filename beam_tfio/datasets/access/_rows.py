@@ -19,7 +19,7 @@ from beam_tfio.datasets._file_set import FileSet
 from beam_tfio.datasets._partitions import with_partition
 from beam_tfio.datasets._scanning import check_table_shard, fetched, read_fragments
 from beam_tfio.datasets.access._batches import shuffled
-from beam_tfio.datasets.formats._records import decoded
+from beam_tfio.datasets.formats._records import decoded, features_of
 from beam_tfio.records._spans import Span
 from beam_tfio.storage._prefetch import for_each_file
 
@@ -160,7 +160,7 @@ class RowReader:
         if not fragment.file.holds_records:
             return iter(blocks)
         folder = fragment.file.input.folder if request.options.partitioning else ""
-        items = decoded(blocks, request)
+        items = decoded(blocks, request, features_of(fragment))
         return (with_partition(rows, folder) for rows in items if isinstance(rows, RowBatch))
 
     def _checked_fragment(self, fragment: Fragment) -> Fragment:

@@ -1,63 +1,45 @@
-"""Avro container files, as BigQuery exports them. A span counts stored bytes."""
+"""Avro container files, as BigQuery and Spark write them. A span counts stored bytes."""
 
 import contextlib
 import io
-import itertools
 import json
 from collections.abc import Iterator
 from typing import IO, Any
 
+import cramjam
 import fastavro
 import pyarrow as pa
 
 from beam_tfio._blocks import BLOCK_BYTES, ElementBuffer
 from beam_tfio._errors import BeamTfioError, DataError
 from beam_tfio.datasets._data_file import END, Chunk, ChunkedFile, Request
+from beam_tfio.datasets.formats._avro_types import (
+    LONE_COLUMN,
+    NoArrowType,
+    arrow_schema,
+    holds_records,
+    without_logical_type,
+)
 from beam_tfio.records._spans import Span
+from beam_tfio.storage._codecs import fast_zlib
 from beam_tfio.storage._reading import ChunkStream, RetryingFile, read_chunks
 
 _SYNC_BYTES = 16
-_PLAIN = {
-    "null": pa.null(),
-    "boolean": pa.bool_(),
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    **dict.fromkeys(["bytes", "fixed"], pa.binary()),
-    **dict.fromkeys(["string", "enum"], pa.string()),
-}
-_UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
-_TIMES = {
-    "date": pa.date32(),
-    "time-millis": pa.time32("ms"),
-    "time-micros": pa.time64("us"),
-    **{f"timestamp-{name}": pa.timestamp(unit, "UTC") for name, unit in _UNITS.items()},
-    **{f"local-timestamp-{name}": pa.timestamp(unit) for name, unit in _UNITS.items()},
-}
-
-
-class _NoArrowType(Exception):
-    pass
+_CHECKSUM_BYTES = 4
+_CODECS = (b"null", b"deflate", b"snappy", b"bzip2", b"xz", b"zstandard")
 
 
 class AvroFile(ChunkedFile):
     def _read_schema(self) -> pa.Schema:
         with self._opened() as (_, header):
-            written = json.loads(header["meta"]["avro.schema"])
-            if written["type"] != "record":
-                raise DataError(f"{self.input.url} holds single values, and not records.")
-            named: dict[str, pa.DataType] = {}
-            fields = []
-            for field in written["fields"]:
-                try:
-                    fields.append((field["name"], _arrow_type(field["type"], named)))
-                except _NoArrowType:
-                    raise DataError(
-                        f"{self.input.url}: column {field['name']!r} is a union of several types, "
-                        "or holds itself, which a table cannot. Export it as text."
-                    ) from None
-            return pa.schema(fields)
+            try:
+                return arrow_schema(json.loads(header["meta"]["avro.schema"]))
+            except NoArrowType as error:
+                column, fault = error.args
+                raise DataError(
+                    f"{self.input.url}: column {column!r} {fault}, which a table's column cannot. "
+                    "Export it as text."
+                ) from None
 
     def _read_chunks(self) -> list[Chunk]:
         chunks: list[Chunk] = []
@@ -69,8 +51,8 @@ class AvroFile(ChunkedFile):
                 if chunks and chunks[-1].nbytes < BLOCK_BYTES:
                     last = chunks.pop()
                     start = last.start
-                    rows = last.rows + rows
-                    nbytes = last.nbytes + nbytes
+                    rows += last.rows
+                    nbytes += last.nbytes
                 chunks.append(Chunk(start, rows, nbytes))
         return chunks
 
@@ -79,17 +61,28 @@ class AvroFile(ChunkedFile):
         row_type = pa.struct(field for field in self.schema if field.name in asked)
         rows = ElementBuffer(max_bytes=4 * BLOCK_BYTES)
         with self._opened() as (stream, header):
-            # Without logical types, times come as the counts that Arrow holds too.
-            plain = json.loads(header["meta"]["avro.schema"], object_hook=_without_logical_type)
-            header["meta"]["avro.schema"] = json.dumps(plain).encode()
-            fastavro.schemaless_writer(start := io.BytesIO(), fastavro.read.HEADER_SCHEMA, header)
+            written = json.loads(header["meta"]["avro.schema"], object_hook=without_logical_type)
+            header["meta"]["avro.schema"] = json.dumps(written).encode()
             stop = None if span.stop == END else span.stop
             blocks = read_chunks(self.input.entry, span.start or stream.tell(), stop)
-            container = ChunkStream(itertools.chain([start.getvalue()], blocks))
-            for row in fastavro.reader(io.BufferedReader(container)):
+            container = ChunkStream(_checked_container(header, blocks))
+            values: Any = fastavro.reader(io.BufferedReader(container))
+            if not holds_records(written):
+                values = ({LONE_COLUMN: value} for value in values)
+            for row in values:
                 if rows.add(row):
-                    yield pa.RecordBatch.from_struct_array(pa.array(rows.take(), row_type))
-            yield pa.RecordBatch.from_struct_array(pa.array(rows.take(), row_type))
+                    yield self._batch_of(rows.take(), row_type)
+            yield self._batch_of(rows.take(), row_type)
+
+    def _batch_of(self, rows: Any, row_type: pa.DataType) -> pa.RecordBatch:
+        try:
+            return pa.RecordBatch.from_struct_array(pa.array(rows, row_type))
+        except pa.ArrowInvalid as error:
+            # For example, a union of long and double has an integer that a float would round.
+            raise DataError(
+                f"{self.input.url} has a value that its column's type cannot hold "
+                f"({str(error).rstrip('.')[:160]}). Export that column as text."
+            ) from None
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -99,47 +92,44 @@ class AvroFile(ChunkedFile):
                 if stream.read(4) != fastavro.read.MAGIC:
                     raise ValueError("it starts with other bytes")
                 stream.seek(0)
-                yield stream, fastavro.schemaless_reader(stream, fastavro.read.HEADER_SCHEMA)  # type: ignore[arg-type]
+                header: Any = fastavro.schemaless_reader(stream, fastavro.read.HEADER_SCHEMA)  # type: ignore[arg-type]
+                if (codec := header["meta"].get("avro.codec", b"null")) not in _CODECS:
+                    raise DataError(
+                        f"{self.input.url} has the codec {codec.decode()!r}, which is not in the "
+                        "Avro specification. Write it with deflate, snappy or zstandard."
+                    )
+                yield stream, header
             except BeamTfioError:
                 raise
             except Exception as error:  # fastavro and its codecs raise errors of many classes.
                 raise self._damaged(repr(error), "Avro") from None
 
 
-def _arrow_type(written: Any, named: dict[str, pa.DataType]) -> pa.DataType:
-    """The Arrow type for an Avro type. `named` gathers the types that later ones may refer to."""
-    if isinstance(written, dict):
-        found = named[written.get("name", "").rpartition(".")[2]] = _composed(written, named)
-        return found
-    if isinstance(written, list):
-        types = {_arrow_type(one, named) for one in written} - {pa.null()}
-        types -= {pa.int32()} if pa.int64() in types else set()
-        if len(types) <= 1:
-            return types.pop() if types else pa.null()
-    elif (found := _PLAIN.get(written, named.get(written.rpartition(".")[2]))) is not None:
-        return found
-    raise _NoArrowType
+def _checked_container(header: Any, stored: Iterator[bytes]) -> Iterator[bytes]:
+    """A whole file of the header and some blocks. fastavro would pass over snappy's checksums."""
+    is_snappy = header["meta"].get("avro.codec") == b"snappy"
+    if is_snappy:
+        header["meta"]["avro.codec"] = b"null"
+    yield _encoded(fastavro.read.HEADER_SCHEMA, header)
+    if not is_snappy:
+        yield from stored
+        return
+    blocks = io.BufferedReader(ChunkStream(stored))
+    while blocks.peek(1):
+        yield _encoded("long", _read_long(blocks))
+        block: Any = fastavro.schemaless_reader(blocks, "bytes")
+        content = bytes(cramjam.snappy.decompress_raw(block[:-_CHECKSUM_BYTES]))
+        if fast_zlib.crc32(content) != int.from_bytes(block[-_CHECKSUM_BYTES:]):
+            raise ValueError("a block differs from its checksum")
+        yield _encoded("bytes", content)
+        yield blocks.read(_SYNC_BYTES)
 
 
-def _composed(written: dict[str, Any], named: dict[str, pa.DataType]) -> pa.DataType:
-    kind = written["type"]
-    logical = written.get("logicalType")
-    if logical == "decimal":
-        precision = min(written["precision"], 76)  # BigQuery's BIGNUMERIC states 77.
-        decimal = pa.decimal128 if precision <= 38 else pa.decimal256
-        return decimal(precision, written.get("scale", 0))
-    if kind == "record":
-        return pa.struct((f["name"], _arrow_type(f["type"], named)) for f in written["fields"])
-    if kind == "array":
-        return pa.list_(_arrow_type(written["items"], named))
-    if kind == "map":
-        return pa.map_(pa.string(), _arrow_type(written["values"], named))
-    return _TIMES[logical] if logical in _TIMES else _arrow_type(kind, named)
+def _encoded(schema: Any, value: object) -> bytes:
+    sink = io.BytesIO()
+    fastavro.schemaless_writer(sink, schema, value)
+    return sink.getvalue()
 
 
 def _read_long(stream: IO[bytes]) -> Any:
     return fastavro.schemaless_reader(stream, "long")
-
-
-def _without_logical_type(node: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if key != "logicalType" or value == "decimal"}

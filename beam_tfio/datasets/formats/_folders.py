@@ -123,7 +123,12 @@ def _row_of(file: Any) -> dict[str, Any] | Failure:
 def _vocabulary(location: Location, labels: set[str | None]) -> list[str]:
     """Reads the labels, or writes a new file. One that exists is kept, so that no number changes."""
     if entry := stat(location):
-        return read_all(entry).decode("utf-8-sig", "replace").splitlines()
+        try:
+            return read_all(entry).decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise DataError(f"{location} is not UTF-8 text. Save it as that.") from None
     lines = sorted(filter(None, labels))
-    write_whole(location, ["".join(f"{line}\n" for line in lines).encode(errors="replace")])
+    write_whole(
+        location, ["".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")]
+    )
     return lines

@@ -11,20 +11,17 @@ import pyarrow.parquet as pq
 from beam_tfio._blocks import BLOCK_BYTES, BLOCK_ROWS, block_bytes_for
 from beam_tfio._errors import BeamTfioError, DataError
 from beam_tfio._extras import import_extra
-from beam_tfio.columns._arrays import is_list, is_text
-from beam_tfio.columns._batch import RowBatch, type_in
-from beam_tfio.columns._expressions import Expression
-from beam_tfio.columns._pruning import Bounds, may_match
-from beam_tfio.columns._schema import canonical
+from beam_tfio.columns._arrays import is_list
 from beam_tfio.datasets._data_file import Chunk, ChunkedFile, Fragment, Request
 from beam_tfio.datasets._options import InputOptions
+from beam_tfio.datasets._partitions import partition_of
+from beam_tfio.datasets.formats._parquet_statistics import needed_groups
 from beam_tfio.records._spans import Span
 from beam_tfio.storage._reading import RetryingFile
 from beam_tfio.tables._guess import NOTHING, CellKind, Seen
 
 _FIRST_BATCH_BYTES = 64 << 20
 _MOST_MICROSECONDS = (1 << 63) // 1000
-_ORDERED = is_text, pa.types.is_primitive, pa.types.is_decimal
 _PANDAS_TYPES = "pandas.core.arrays.arrow.extension_types"
 _open = functools.partial(
     pq.ParquetFile, buffer_size=8 << 20, pre_buffer=False, page_checksum_verification=True
@@ -49,7 +46,7 @@ class ParquetFile(ChunkedFile):
         if not self.unsettled:
             return set()
         with self._opened("us") as file:
-            batches = file.iter_batches(row_groups=_groups(file, span), columns=self.unsettled)
+            batches = file.iter_batches(row_groups=groups_in(file, span), columns=self.unsettled)
             return {
                 name for batch in batches for name in self.unsettled if _has_far_times(batch[name])
             }
@@ -74,20 +71,20 @@ class ParquetFile(ChunkedFile):
             names = [name for name in file.schema_arrow.names if name in asked]
             times = [name for name in _int96_columns(file) if name in asked]
             indexes = {name: values for name, values in _indexes(file).items() if name in asked}
-            groups = _groups(file, span)
-            sizes = _BatchSizes(len(names))
-            for index, is_needed in zip(groups, _needed(file, groups, request), strict=True):
-                group = file.metadata.row_group(index)
+            groups = groups_in(file, span)
+            sizes = BatchSizes(len(names))
+            keys = list(partition_of(self.input.folder))
+            needed = needed_groups(file, groups, request, {name: name for name in names}, keys)
+            for index, is_needed in zip(groups, needed, strict=True):
                 first = row
                 if not is_needed:
-                    row += group.num_rows
-                    yield group.num_rows
+                    skipped = file.metadata.row_group(index).num_rows
+                    row += skipped
+                    yield skipped
                     continue
                 coarse = self._in_microseconds(index, times)
-                batches = file.iter_batches(sizes.first(group), [index], names, use_threads=False)
-                for batch in batches:
-                    batch, count = batch.select(names), batch.num_rows
-                    file.reader.set_batch_size(sizes.after(batch))
+                for batch in sizes.batches(file, index, names):
+                    count = batch.num_rows
                     for name, whole in coarse.items():
                         exact = self._exact_times(name, batch[name], whole[row - first :][:count])
                         batch = batch.set_column(names.index(name), name, exact)
@@ -95,8 +92,6 @@ class ParquetFile(ChunkedFile):
                         numbers = pa.array(values[row : row + count], pa.int64())
                         batch = batch.append_column(name, numbers)
                     row += count
-                    if row - first == group.num_rows:
-                        batches.close()  # Frees its pages, each of which can hold a large value.
                     yield batch
 
     def _in_microseconds(self, group: int, names: list[str]) -> dict[str, pa.Array]:
@@ -137,7 +132,7 @@ class ParquetFile(ChunkedFile):
                 raise stream.failure or failure from None
 
 
-class _BatchSizes:
+class BatchSizes:
     """Chooses how many rows to read at a time.
 
     A value that repeats is stored once, so only reading shows how large the rows are.
@@ -147,12 +142,26 @@ class _BatchSizes:
         self._wanted = max(4 * BLOCK_BYTES, block_bytes_for(columns))
         self._stored_row_bytes = self._row_bytes = 0
 
-    def first(self, group: pq.RowGroupMetaData) -> int:
+    def batches(
+        self, file: pq.ParquetFile, index: int, names: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """Reads some columns of one row group."""
+        group = file.metadata.row_group(index)
+        remaining = group.num_rows
+        batches = file.iter_batches(self._first(group), [index], names, use_threads=False)
+        for batch in batches:
+            file.reader.set_batch_size(self._after(batch))
+            remaining -= batch.num_rows
+            if not remaining:
+                batches.close()  # Frees its pages, each of which can hold a large value.
+            yield batch.select(names)
+
+    def _first(self, group: pq.RowGroupMetaData) -> int:
         self._stored_row_bytes = group.total_byte_size // max(group.num_rows, 1)
         trial = _rows_within(_FIRST_BATCH_BYTES, group.total_byte_size)
         return self._rows() if self._row_bytes else min(self._rows(), trial)
 
-    def after(self, batch: pa.RecordBatch) -> int:
+    def _after(self, batch: pa.RecordBatch) -> int:
         self._row_bytes = batch.get_total_buffer_size() // max(batch.num_rows, 1) + 1
         return self._rows()
 
@@ -164,7 +173,7 @@ def _rows_within(nbytes: int, row_bytes: int) -> int:
     return min(BLOCK_ROWS, max(1, nbytes // max(row_bytes, 1)))
 
 
-def _groups(file: pq.ParquetFile, span: Span) -> list[int]:
+def groups_in(file: pq.ParquetFile, span: Span) -> list[int]:
     return list(range(span.start, min(span.stop, file.num_row_groups)))
 
 
@@ -199,30 +208,3 @@ def _counts(array: pa.Array) -> Iterator[np.ndarray]:
 
 def _has_far_times(microseconds: pa.Array) -> bool:
     return any((np.abs(counts) >= _MOST_MICROSECONDS).any() for counts in _counts(microseconds))
-
-
-def _needed(file: pq.ParquetFile, groups: list[int], request: Request) -> Sequence[bool]:
-    condition = request.options.prune
-    if condition is None or not groups:
-        return [True] * len(groups)
-    lows: dict[str, pa.Array] = {}
-    highs: dict[str, pa.Array] = {}
-    mentioned = Expression(condition).mentions(file.schema_arrow.names)
-    for position, column in enumerate(file.schema):
-        name = column.path
-        data_type = type_in(file.schema_arrow, column.path)
-        if name not in mentioned or type_in(request.schema, name) != canonical(data_type):
-            continue
-        if not any(test(data_type) for test in _ORDERED):
-            continue
-        found = [file.metadata.row_group(index).column(position).statistics for index in groups]
-        with contextlib.suppress(ValueError, OverflowError, pa.ArrowException):
-            ends = [
-                (one.min, one.max) if one and one.has_min_max else (None, None) for one in found
-            ]
-            lows[name], high = (pa.array(side, data_type) for side in zip(*ends, strict=True))
-            # The statistics leave out NaN, which SQL puts last, and a time of day's nanoseconds.
-            if not pa.types.is_floating(data_type) and data_type != pa.time64("ns"):
-                highs[name] = high
-    bounds = Bounds(*(RowBatch.of(columns, len(groups)) for columns in ({}, lows, highs)))
-    return list(may_match(condition, bounds))

@@ -4,13 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from beam_tfio._blocks import BLOCK_BYTES, Block
 from beam_tfio._kernels import expect_blocks
 from beam_tfio.columns._bad_rows import bad_row, failure_of, reason_of
+from beam_tfio.columns._batch import RowBatch
 from beam_tfio.datasets._column_types import ExampleTypes
 from beam_tfio.datasets._data_file import DataFile, Fragment, Item, Request
 from beam_tfio.datasets._options import InputOptions
+from beam_tfio.datasets.layouts._tfds import check_count
+from beam_tfio.datasets.layouts._tfds_features import Features, ShardFacts
 from beam_tfio.examples._rows import records_to_rows
 from beam_tfio.examples._summary import ExampleSummary, summarise
 from beam_tfio.examples._threaded import ThreadedDecoder
@@ -22,8 +26,27 @@ from beam_tfio.storage._reading import STORED_BLOCKS
 
 
 class RecordFile(DataFile):
-    holds_records = takes_claims = True
+    holds_records = True
     column_types = ExampleTypes
+
+    @property
+    def _facts(self) -> ShardFacts | None:
+        facts: ShardFacts | None = self.input.facts
+        return facts
+
+    @property
+    def features(self) -> Features | None:
+        """Those of the TFDS dataset that it is a shard of."""
+        return self._facts.features if self._facts else None
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        return self.features.schema if self.features else None
+
+    @property
+    def takes_claims(self) -> bool:
+        # The records of a TFDS shard are counted, which takes a span whose start is known.
+        return self._facts is None
 
     def whole(self) -> Span:
         return whole_span(self.input)
@@ -33,31 +56,43 @@ class RecordFile(DataFile):
 
     def rows_in(self, span: Span) -> int | None:
         if not (shard := self.input.shard):
-            return None
+            return self._facts.records if self._facts and span == self.whole() else None
         counts = [*(segment.record for segment in shard.segments), shard.records]
         first, stop = np.searchsorted([segment.stored for segment in shard.segments], span[:2])
         return int(counts[stop] - counts[first])
 
     @classmethod
     def read(cls, fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
-        blocks = (block for fragment in fragments for block in _blocks(fragment, request))
-        return blocks if request.schema is None else decoded(blocks, request)
+        for features, some in itertools.groupby(fragments, features_of):
+            blocks = (block for fragment in some for block in _blocks(fragment, request))
+            yield from blocks if request.schema is None else decoded(blocks, request, features)
 
     @classmethod
     def survey(
         cls, fragments: Iterable[Fragment], options: InputOptions
     ) -> Iterator[ExampleSummary]:
-        unlisted = (fragment for fragment in fragments if not fragment.file.input.schema)
+        unlisted = (one for one in fragments if not (one.file.input.schema or one.file.schema))
         yield summarise(
             block for fragment in unlisted for block in _first_blocks(fragment, options)
         )
 
 
-def decoded(blocks: Iterable[RecordBlock], request: Request) -> Iterator[Item]:
+def features_of(fragment: Fragment) -> Features | None:
+    assert isinstance(fragment.file, RecordFile)
+    return fragment.file.features
+
+
+def decoded(
+    blocks: Iterable[RecordBlock], request: Request, features: Features | None
+) -> Iterator[Item]:
     schema = request.schema
     assert schema is not None
     columns = request.options.columns
-    decoder = ThreadedDecoder(lambda block, _: records_to_rows(block, schema, columns), len(schema))
+
+    def decode(block: RecordBlock, _: object) -> RowBatch:
+        return features.rows(block, schema) if features else records_to_rows(block, schema, columns)
+
+    decoder = ThreadedDecoder(decode, len(schema))
     results = itertools.chain.from_iterable(map(decoder.add, blocks))
     try:
         for _, result, record in itertools.chain(results, decoder.finish()):
@@ -76,10 +111,15 @@ def _blocks(fragment: Fragment, request: Request) -> Iterator[RecordBlock]:
     expect_blocks((fragment.entry.size or 0) // (STORED_BLOCKS * BLOCK_BYTES))
     options = request.options.records
     losses = Losses(options, request.on_loss, quiet=request.is_quiet)
-    for block in read_blocks(fragment.file.input, options, losses, fragment.span, request.claim):
+    file = fragment.file.input
+    records = fragment.span.anchor.record
+    for block in read_blocks(file, options, losses, fragment.span, request.claim):
         if request.on_records:
             request.on_records(block)
+        records += len(block)
         yield block
+    if file.facts and fragment.span.stop == fragment.file.whole().stop:
+        check_count(file, records, file.facts.records, losses)
 
 
 def _first_blocks(fragment: Fragment, options: InputOptions) -> Iterator[RecordBlock]:

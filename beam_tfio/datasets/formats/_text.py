@@ -44,7 +44,7 @@ from beam_tfio.tables._fitting import BadRow, NumberedRows
 from beam_tfio.tables._guess import Seen
 from beam_tfio.tables._jsonl_reader import JsonlReader
 from beam_tfio.tables._row_limits import max_row_bytes
-from beam_tfio.tables._text import TextChunk, TextFile, open_text
+from beam_tfio.tables._text import TextChunk, TextFile, open_text, start_of
 
 _SURVEY_THREADS = 3
 _WIDE_ENCODINGS = ("utf-16", "utf-32")
@@ -92,7 +92,7 @@ class TextTable(DataFile):
             _refuse_binary(file, head, text.encoding)
         asked = self.options.format
         name = asked if asked in TABLES else format_by_name(file.entry.name)
-        is_json = re.match(r'\ufeff?\s*\[?\s*\{\s*"', head[:200].decode(text.encoding, "ignore"))
+        is_json = re.match(r'\ufeff?\s*\[?\s*\{\s*"', start_of(head[:200], text.encoding))
         dialect = None
         header = b""
         if name != "jsonl" and (name or not is_json):

@@ -72,7 +72,14 @@ class Comparison:
         scope: InputScope,
         listings: Listings,
     ) -> None:
+        if scope.tables and target.allow_missing_inputs:
+            raise OptionError(
+                "allow_missing_inputs (--allow-missing-inputs) cannot be used with a Delta or "
+                "Iceberg table. The rows of a file that has left it may be in other files now, and "
+                f"would come twice. Use {_SYNC}."
+            )
         self._target = target
+        self._reads_tables = bool(scope.tables)
         self.entries = target.entries_among(ledger.entries)
         self._covered = target.covered_sets(ledger.entries)
         self._dropped: dict[str, str] = {}
@@ -166,6 +173,9 @@ class Comparison:
         is_selected = np.zeros(len(inputs), bool)
         unlisted = inputs["url"].filter(~self._is_listed)
         is_selected[~self._is_listed] = [scope.selects(url.as_py()) for url in unlisted]
+        if scope.tables:
+            places = inputs["place"].filter(~self._is_listed).to_pylist()
+            is_selected[~self._is_listed] |= np.fromiter(map(scope.is_in_whole_table, places), bool)
         pruned = scope.pruned_among(self._urls(is_selected))
         self._is_gone = is_selected & ~as_mask(is_among(inputs["url"], pruned))
         self._is_pruned = is_selected & ~self._is_gone
@@ -181,6 +191,11 @@ class Comparison:
                 f"{prefix}. To replace those rows, use {_SYNC}."
             )
         is_missed = self._is_gone & has_rows
+        if is_missed.any() and self._reads_tables:
+            raise DataError(
+                f"{named(self._shown(is_missed))} has left its table, by an update, a delete or a "
+                f"compaction, and {prefix} has its rows. To follow the table, use {_SYNC}."
+            )
         if is_missed.any() and not self._target.allow_missing_inputs:
             raise DataError(
                 f"{named(self._shown(is_missed))} is gone from the input, and {prefix} has its "

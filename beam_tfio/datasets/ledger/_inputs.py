@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_tfio._errors import StorageError
+from beam_tfio.datasets.layouts._snapshots import FileFacts
 from beam_tfio.records._find import InputFile
 from beam_tfio.storage._data_names import is_partition
 from beam_tfio.storage._listing import Entry
@@ -58,7 +59,10 @@ class ListedInput(NamedTuple):
     size: int | None
     version: str | None
     place: str | None
-    """The part of its path that gives values to its rows: partition keys, or a label and a name."""
+    """The part of its path that gives values to its rows: partition keys, or a label and a name.
+
+    For a file of a Delta or Iceberg table, it names the table and what that says of the file.
+    """
     source: str | None
     """Its name as a row's `source_file` has it."""
     mark: str | None = None
@@ -67,14 +71,19 @@ class ListedInput(NamedTuple):
 
 def listed_input(file: InputFile, *, is_tree: bool, with_mark: bool = False) -> ListedInput:
     entry = file.entry
-    if is_tree:
+    version = entry.version
+    if isinstance(file.facts, FileFacts):
+        place = file.facts.place
+        if file.facts.deleted:
+            version = f"{version} without {file.facts.deletions_digest}"
+    elif is_tree:
         place = file.folder + entry.name
     else:
         place = "".join(f"{name}/" for name in file.folder.split("/") if is_partition(name))
     return ListedInput(
         stored_url(entry.location),
         entry.size,
-        entry.version,
+        version,
         as_text(place),
         as_text(file.url),
         mark_of(entry) if with_mark else None,

@@ -2,14 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-
-import pyarrow as pa
 
 from beam_tfio._errors import AccessDeniedError
 from beam_tfio._threads import lazy
-from beam_tfio.datasets._partitions import Partitions
+from beam_tfio.datasets._partitions import key_schema, ruled_out
+from beam_tfio.datasets.layouts._snapshots import TableVersion, place_prefix
 from beam_tfio.datasets.ledger._inputs import stored_url
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
@@ -24,6 +23,9 @@ class InputScope:
     patterns: Sequence[Location] = ()
     is_tree: bool = False
     prune: str | None = None
+    tables: Sequence[TableVersion] = ()
+    pruned_urls: Collection[str] = ()
+    """The files that the job has listed and passed over, as far as that is known."""
 
     @classmethod
     def of_all(cls, scopes: Sequence["InputScope"]) -> "InputScope":
@@ -38,7 +40,7 @@ class InputScope:
         head, archive = _without_archive(url)
         if (head, archive) in self._named or self._globs.fullmatch(url):
             return True
-        below = _BELOW_A_TREE if self.is_tree else _BELOW_A_DIRECTORY
+        below = _BELOW_A_TREE if self.is_tree or self.tables else _BELOW_A_DIRECTORY
         directory = head
         while "/" in directory:
             directory = directory.rpartition("/")[0]
@@ -46,13 +48,24 @@ class InputScope:
                 return True
         return False
 
+    def is_in_whole_table(self, place: str | None) -> bool:
+        """Whether a file is or was one of a table that is read whole. It may lie anywhere."""
+        return (place or "").startswith(
+            tuple(place_prefix(one) for one in self.tables if one.is_whole)
+        )
+
     def pruned_among(self, urls: Iterable[str]) -> set[str]:
-        """The files in `key=value` folders that the job's condition passes over."""
+        """The files that the job's condition passes over."""
+        if self.tables:
+            return set(filter(self.pruned_urls.__contains__, urls))
         if self.prune is None:
             return set()
         folders = {url: url.rpartition("/")[0] + "/" for url in urls}
-        entered = set(Partitions(self.prune, pa.schema([])).chosen(folders.values()))
-        return {url for url, folder in folders.items() if folder not in entered}
+        distinct = set(folders.values())
+        pruned = ruled_out(distinct, self.prune, key_schema(distinct, {}))
+        return {
+            url for url, folder in folders.items() if folder in pruned or url in self.pruned_urls
+        }
 
     def is_gone(self, url: str) -> bool:
         """Whether a file or folder is no longer there, as far as the job's own stores can tell.

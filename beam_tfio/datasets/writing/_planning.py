@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import NamedTuple
 
 import orjson
@@ -16,6 +17,7 @@ from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.columns._schema_files import pack_schema
 from beam_tfio.datasets._found_types import pack_input_schema
 from beam_tfio.datasets._scan import Scan, ScanReport
+from beam_tfio.datasets.layouts._snapshots import TableVersion
 from beam_tfio.datasets.ledger._comparison import Changes
 from beam_tfio.datasets.ledger._entries import JobRecord, LedgerEntry, SetRecord
 from beam_tfio.datasets.ledger._inputs import (
@@ -95,6 +97,19 @@ class PendingJob:
 
         return dataclasses.replace(self, sets=list(map(completed, self.sets)))
 
+    def with_tables(self, tables: Sequence[TableVersion]) -> "PendingJob":
+        """A copy whose manifests name the version of each Delta or Iceberg table that was read."""
+        if not tables:
+            return self
+        read = [{"format": one.format, "url": one.url, "version": one.version} for one in tables]
+
+        def completed(one: PendingSet) -> PendingSet:
+            document = orjson.loads(one.made_by or b"{}")
+            document |= {"beam_tfio": version("beam-tfio"), "tables": read}
+            return one._replace(made_by=orjson.dumps(document))
+
+        return dataclasses.replace(self, sets=list(map(completed, self.sets)))
+
     def commit_prefix(self) -> Location:
         own = [destination.names() for destination in self.destinations]
         return self.prefix or common_prefix([*own, *self.replaces])
@@ -146,6 +161,7 @@ class Delivery:
     changes: list[Changes]
     columns: list[pa.Schema | None]
     """For each set, the columns of a shard that has no rows."""
+    tables: list[TableVersion]
 
 
 def plan_delivery(
@@ -158,7 +174,8 @@ def plan_delivery(
     reports = list(reports)
     delivery_id = uuid.uuid4().hex[:12]
     time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    job = _job_record(pending, types, reports)
+    tables_read = [table for report in reports for table in report.tables]
+    job = _job_record(pending.with_tables(tables_read), types, reports)
     columns = [
         _stored(one, one.destination.content.columns(known))
         for one, known in zip(pending.sets, types, strict=True)
@@ -177,7 +194,8 @@ def plan_delivery(
         entries.append(NewEntry(LedgerEntry(entry_id, time, (job,), (), files), shards))
         tables.append(inputs)
     changes = [report.changes for report in reports if report.changes]
-    return Delivery(delivery_id, job, entries, packed(pa.concat_tables(tables)), changes, columns)
+    all_inputs = packed(pa.concat_tables(tables))
+    return Delivery(delivery_id, job, entries, all_inputs, changes, columns, tables_read)
 
 
 def _job_record(

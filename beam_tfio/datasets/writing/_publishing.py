@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_tfio._errors import DataError, StorageError
+from beam_tfio.datasets._partitions import partition_of
 from beam_tfio.datasets.ledger._comparison import Changes, Comparison
 from beam_tfio.datasets.ledger._damage import refuse_strays
 from beam_tfio.datasets.ledger._entries import LastCommit, Ledger, named, token_of
@@ -106,6 +107,7 @@ class _Publishing:
             target = dataclasses.replace(target, recipe=recipe)
         scans = [scan for scan in self._pending.scans if not scan.options.unseen_by]
         scope = InputScope.of_all([scan.scope() for scan in scans])
+        scope = dataclasses.replace(scope, tables=self._delivery.tables)
 
         comparison = Comparison(ledger, target, [read], marks_in, scope, listings)
         if target.if_exists == SYNC:
@@ -140,6 +142,10 @@ class _Publishing:
         has_partitions = any(one.partition_by for one in self._pending.destinations)
         if has_partitions and target.if_exists != SYNC:
             partitions = {shard.folder for _, shard in shards} - {""}
+            # An earlier release has escaped more characters in the names of the same partitions.
+            values = {tuple(partition_of(folder).items()) for folder in partitions}
+            earlier = {shard.folder for entry in ledger.entries for shard in entry.shards}
+            partitions |= {one for one in earlier if tuple(partition_of(one).items()) in values}
         overwrite = Overwrite(target, target.covered_sets(ledger.entries), read, partitions)
         scopes = [scan.scope() for scan in self._pending.scans]
         may_rewrite = target.if_exists == REPLACE and target.sets

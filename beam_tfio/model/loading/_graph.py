@@ -174,7 +174,7 @@ class GraphIndex:
                     scope, (node.name, position)
                 )
                 feature = ParsedFeature(_KINDS[dtype], group.is_sequence, is_fixed or is_limited)
-                features[key.decode(errors="replace")] = feature
+                features[key.decode(errors="backslashreplace")] = feature
         return features
 
     def _fills_fixed_width(self, scope: _Scope, indices: _Output) -> bool:

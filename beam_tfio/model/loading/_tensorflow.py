@@ -141,7 +141,7 @@ def running() -> Iterator[None]:
 def summary_of(error: Exception) -> str:
     """The sentence that matters, without TensorFlow's stack traces or the record it quotes."""
     if isinstance(error, UnicodeDecodeError):  # TensorFlow could not decode its own message.
-        text = error.object.decode(errors="replace")
+        text = error.object.decode(errors="backslashreplace")
     else:
         text = str(getattr(error, "message", error))
     text = re.split(

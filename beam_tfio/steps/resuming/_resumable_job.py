@@ -15,7 +15,7 @@ from beam_tfio.datasets._file_set import FileSet
 from beam_tfio.datasets._scan import Scan, ScanReport
 from beam_tfio.datasets.ledger._damage import damage_in
 from beam_tfio.datasets.ledger._entries import named
-from beam_tfio.datasets.ledger._inputs import ListedInput, stored_url
+from beam_tfio.datasets.ledger._inputs import ListedInput, listed_input
 from beam_tfio.datasets.ledger._lineage import merged_lineages
 from beam_tfio.datasets.ledger._opening import open_ledger
 from beam_tfio.datasets.ledger._target import FAIL, REPLACE
@@ -141,7 +141,7 @@ def prepare_to_resume(job: Job, workers: int) -> ResumableJob | None:
         return None
     refuse_for_earlier_output(pending)
     run, workers = _first_run(job, facts, workers, ledger.last.run if ledger.last else None)
-    report = ScanReport(files.changes, scan.schema, scan.found)
+    report = ScanReport(files.changes, scan.schema, scan.found, files.tables)
     inputs = _inputs_fingerprint(files)
     return ResumableJob(_named_for(job, run), job_id, inputs, workers, report, files.was_surveyed)
 
@@ -166,9 +166,9 @@ def _named_for(job: Job, run: str) -> Job:
     return dataclasses.replace(job, writes=tuple(writes), recipe=job.pending.recipe)
 
 
-def _versions_in(files: FileSet) -> list[tuple[str, int | None, str | None]]:
-    entries = (file.entry for file in files.inputs)
-    return [(stored_url(entry.location), entry.size, entry.version) for entry in entries]
+def _versions_in(files: FileSet) -> list[tuple[str, int | None, str | None, str | None]]:
+    listed = (listed_input(file, is_tree=False) for file in files.inputs)
+    return [(one.url, one.size, one.version, one.place) for one in listed]
 
 
 def _inputs_fingerprint(files: FileSet) -> str:

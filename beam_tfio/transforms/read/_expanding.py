@@ -60,7 +60,7 @@ def expand_scan(
             | "Gather" >> ToList()
             | "ChooseTypes" >> beam.Map(_choose_types).with_output_types(Any)
         )
-        settle = beam.Map(_settled, beam.pvalue.AsSingleton(outputs[SURVEY_REPORT]))
+        settle = beam.FlatMap(_settled, beam.pvalue.AsSingleton(outputs[SURVEY_REPORT]))
         tasks |= "Settle" >> settle.with_output_types(Any)
     outputs[TASKS] = tasks
     reader = ReadSpans if can_split_dofns(pipeline) else ReadWhole
@@ -122,6 +122,7 @@ class _Surveyed(NamedTuple):
 def _choose_types(surveys: Any) -> Any:
     # In the files' order, which is the columns' order.
     surveys = sorted(surveys, key=lambda survey: survey[0])
+    surveys = [survey for survey in surveys if survey[2].types] or surveys
     task = surveys[0][2] if surveys else None
     if task is None or task.types is None:
         return _Surveyed(task and task.schema, ScanReport())
@@ -130,5 +131,6 @@ def _choose_types(surveys: Any) -> Any:
     return _Surveyed(schema, ScanReport(None, schema, task.types.found([], survey).packed()))
 
 
-def _settled(task: Task, surveyed: Any) -> Task:
-    return dataclasses.replace(task, schema=surveyed.schema, types=None)
+def _settled(task: Task, surveyed: Any) -> Iterator[Task]:
+    if task.is_read:
+        yield dataclasses.replace(task, schema=surveyed.schema, types=None)

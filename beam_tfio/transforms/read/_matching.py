@@ -83,6 +83,11 @@ class Match(beam.DoFn):
             is_size_known = scan.patterns or scan.gives_rows
             least = 0 if is_size_known else _MIN_ELEMENT_PART_BYTES
             part_bytes = max(files.part_bytes(self._workers), least)
+        if types and files.has_pruned:
+            # The pruned files have a say in the types too.
+            for index, group in enumerate(files.groups_to_survey(self._workers)):
+                yield Task((index,), Fragments(group), part_bytes, None, types, is_read=False)
+            types = None
         for index, group in enumerate(files.groups(self._workers)):
             yield Task((index,), Fragments(group), part_bytes, schema, types)
 
@@ -91,6 +96,7 @@ class Match(beam.DoFn):
         scan = self._scan
         # In a stream, one element's files need not have every column.
         if scan.schema is not None and not (scan.may_need_survey and self._is_one_table):
+            scan.check_table_columns(files)
             files.grow_for(scan.schema)
             return scan.schema
         is_surveyed_here = files.may_grow_with_types or not self._is_one_table
@@ -98,9 +104,9 @@ class Match(beam.DoFn):
 
     def _report(self, files: FileSet, schema: pa.Schema | None) -> ScanReport:
         if schema is None or not self._is_one_table:
-            return ScanReport(files.changes)
+            return ScanReport(files.changes, tables=files.tables)
         found = self._scan.found if schema is self._scan.schema else files.found_types()
-        return ScanReport(files.changes, schema, found)
+        return ScanReport(files.changes, schema, found, files.tables)
 
     def _files_named_by(self, elements: Iterable[object]) -> FileSet:
         patterns = [location_of_element(one, self._scan.storage_options) for one in elements]

@@ -49,7 +49,7 @@ class Source(JobTransform):
         storage_options = options["storage_options"]
         self.scan = Scan(
             None if patterns is None else InputPatterns(patterns, storage_options),
-            input_options(file_format, options),
+            dataclasses.replace(input_options(file_format, options), gives_rows=gives_rows),
             gives_rows,
             key=SOURCE_KEY if options.get("with_source") else None,
             storage_options=storage_options,
@@ -181,10 +181,10 @@ class ReadExamples(Source, Tolerant):
 
 
 class ReadFromTable(Source, Tolerant):
-    """Reads CSV, TSV, JSON Lines, Parquet, Avro or Arrow files, and gives a dict for each row.
+    """Reads CSV, TSV, JSON Lines, Parquet, Avro or Arrow files, or a Delta or Iceberg table.
 
-    Every row has the same columns and types. What is not stated by `schema`, by the files or by a
-    manifest is inferred from all of the data, in a pass of its own.
+    It gives a dict for each row, with the same columns and types in all. What is not stated by
+    `schema`, by the files or by a manifest is inferred from all of the data, in a pass of its own.
 
     Args:
         file_pattern: A file, directory, glob, `name@N`, a list of these, or a ValueProvider.
@@ -196,6 +196,8 @@ class ReadFromTable(Source, Tolerant):
         decimal: `.` or `,`. By default, from the numbers in the first rows.
         header: Whether the first row names the columns.
         skip_lines: The lines above the header. By default, titles are recognised.
+        table_version: A Delta table's version, or an Iceberg table's snapshot id. By default, the
+            newest.
         load_files: A column of paths. Each file's bytes are added as `content_bytes`.
         load_files_from: Directories or URLs that those paths may lie below. Without it, they must be
             on the table's own store and host.

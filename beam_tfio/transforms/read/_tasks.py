@@ -49,6 +49,8 @@ class Task(HoldsSchemas):
     schema: pa.Schema | None = None
     types: ColumnTypes | None = None
     """Set while the schema waits for a survey."""
+    is_read: bool = True
+    """If not, it is only surveyed."""
 
     @property
     def span(self) -> Span:
