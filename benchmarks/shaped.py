@@ -127,10 +127,27 @@ def to_parquet(shape, setting):
     )
 
 
-def from_parquet(shape, setting):
+def lists_of(setting, shape):
+    """Parquet as tfx-bsl's decoder gives it, with a list in every cell."""
+
+    def make(path):
+        scratch = setting.empty_directory()
+        arguments = {"source": shapes.shards(setting, shape), "features": shapes.FEATURES[shape]}
+        _run("peers", "to_parquet", arguments | {"batch": 1024}, scratch)
+        table = pq.read_table(_output_files(scratch))
+        pq.write_table(table, path, row_group_size=-(-len(table) // 8))
+
+    return setting.made(f"shape-{shape}-lists.parquet", make)
+
+
+def from_lists(shape, setting):
+    return from_parquet(shape, setting, lists_of)
+
+
+def from_parquet(shape, setting, make_source=parquet_of):
     peer = "protobuf" if shape == "sequences" else "tfx-bsl"
     contenders = _contenders(
-        "from_parquet", shape, f"{peer} and TFRecordWriter", source=parquet_of(setting, shape)
+        "from_parquet", shape, f"{peer} and TFRecordWriter", source=make_source(setting, shape)
     )
     return Workload(
         _title(setting, shape, "Parquet to gzip"), contenders, examples_in_shards, note=_size
@@ -151,8 +168,7 @@ def predict(shape, setting):
     return Workload(title, contenders, values_in_parquet, _are_close, _size, repeats=7)
 
 
-def long_predict(shape, setting):
-    """`predict` on copies of its files, so that both sides' start-up counts for less."""
+def copies_of_shards(setting, shape):
     files = sorted(Path(shapes.shards(setting, shape)).iterdir())
 
     def make(directory):
@@ -160,7 +176,37 @@ def long_predict(shape, setting):
         for index, file in enumerate(files * COPIES):
             (directory / f"part-{index}.gz").hardlink_to(file)
 
-    source, model = setting.made(f"shape-{shape}-long", make), shapes.model(setting, shape)
+    return setting.made(f"shape-{shape}-long", make)
+
+
+def _long_workload(title, contenders):
+    """Only the quicker peer runs. The short form of the workload checks that the outputs agree."""
+    ours = [name for name in contenders if name.startswith(OURS)][-1]
+    chosen = {name: contenders[name] for name in (ours, "the same, in two threads")}
+    return Workload(title, chosen, None, repeats=1)
+
+
+def long_to_parquet(shape, setting):
+    source = copies_of_shards(setting, shape)
+    contenders = _contenders("to_parquet", shape, "tf.data and tfx-bsl", source=source)
+    return _long_workload(_title(setting, shape, f"{COPIES} times over, to Parquet"), contenders)
+
+
+def long_from_lists(shape, setting):
+    def make(path):
+        table = pq.read_table(lists_of(setting, shape))
+        copies = pa.concat_tables([table] * 2 * COPIES)
+        pq.write_table(copies, path, row_group_size=-(-len(table) // 8))
+
+    source = setting.made(f"shape-{shape}-lists-long.parquet", make)
+    contenders = _contenders("from_parquet", shape, "tfx-bsl and TFRecordWriter", source=source)
+    return _long_workload(_title(setting, shape, f"{2 * COPIES} times over, to gzip"), contenders)
+
+
+def long_predict(shape, setting):
+    """`predict` on copies of its files, so that both sides' start-up counts for less."""
+    source = copies_of_shards(setting, shape)
+    model = shapes.model(setting, shape)
     contenders = _contenders("predict", shape, "tf.data and pyarrow", source=source, model=model)
     title = _title(setting, shape, f"{COPIES} times over, scored into Parquet")
     return Workload(title, contenders, sampled_values_in_parquet, _are_close, _size)
@@ -170,6 +216,7 @@ WORKLOADS = {
     f"{work.__name__.replace('_', '-')}-{shape}": functools.partial(work, shape)
     for works, names in (
         ((to_parquet, from_parquet, decode), ("clicks", "wide", "sequences", "taxi")),
+        ((from_lists, long_to_parquet, long_from_lists), ("clicks", "wide", "taxi")),
         ((predict, long_predict), ("taxi", "embeddings", "wide")),
     )
     for work in works

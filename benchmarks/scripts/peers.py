@@ -90,6 +90,8 @@ def to_parquet(source, output, features, batch, threads=0):
 
 def as_lists(column):
     """The encoder takes only lists, and only large ones."""
+    if pa.types.is_large_list(column.type):
+        return column
     if pa.types.is_list(column.type):
         is_text = pa.types.is_string(column.type.value_type)
         return column.cast(pa.large_list(pa.large_binary() if is_text else column.type.value_type))
