@@ -4,7 +4,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -Ibeam_tfio/_protos=protos \
 	$(addprefix beam_tfio/_protos/,$(notdir $(wildcard protos/*.proto)))
 
 .PHONY: demo test test-slow test-servers test-runners test-versions test-lowest test-newest \
-	servers engines lint bench fuzz protos check-protos
+	servers engines lint bench image fuzz protos check-protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -98,6 +98,11 @@ lint: .venv/installed-dev check-protos
 
 bench: .venv/installed-bench .venv-tfx/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+image: .venv/installed-gcp
+	docker build --file dataflow/Dockerfile --tag "$(IMAGE)" $(ARGS) \
+		--build-arg PYTHON=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
+		--build-arg BEAM=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))') .
 
 fuzz: .venv/installed-fuzz
 	$(BIN)/python -m tests.fuzz -max_total_time=$(or $(SECONDS),300)

@@ -46,7 +46,9 @@ from .transforms._steps import Sample as Sample
 from .transforms._steps import Select as Select
 from .transforms._steps import Shuffle as Shuffle
 from .transforms._steps import Split as Split
+from .transforms._steps import ToBigQueryRows as ToBigQueryRows
 from .transforms._steps import Where as Where
+from .transforms._steps import bigquery_schema as bigquery_schema
 from .transforms.events._read import ReadAllFromEvents as ReadAllFromEvents
 from .transforms.events._read import ReadFromEvents as ReadFromEvents
 from .transforms.events._read import ReadScalars as ReadScalars

@@ -13,6 +13,7 @@ from benchmarks import (
     prediction,
     real_models,
     records,
+    rehearsal,
     remote,
     scale,
     scoring,
@@ -28,6 +29,7 @@ WORKLOADS = {name: make for module in MODULES for name, make in module.WORKLOADS
 # These print tables of their own.
 SURVEYS = {"scale": scale.survey, "scale-shapes": scale.shaped_survey, "s3": remote.survey}
 SURVEYS |= layouts.SURVEYS | nightly.SURVEYS | training.SURVEYS | real_models.SURVEYS
+SURVEYS |= rehearsal.SURVEYS
 NAMES = [*WORKLOADS, *SURVEYS]
 SURVEYS |= real_models.SINGLE_MODELS  # `real-models` runs them all.
 

@@ -1,10 +1,11 @@
 # One image for Dataflow's workers and for the Flex Template's launcher. From the repository's root:
 #
-#   docker build -f dataflow/Dockerfile -t IMAGE .
+#   make image IMAGE=NAME
 #
-# A job that is started from another machine needs the same versions of Python and Beam there.
-ARG PYTHON=3.11
-ARG BEAM=2.78.0
+# That passes the versions of Python and Beam that the project has installed. The machine that starts
+# a job needs the same ones as its workers.
+ARG PYTHON
+ARG BEAM
 
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS launcher
 
@@ -15,6 +16,11 @@ ARG EXTRAS=gcp,tensorflow,openvino
 COPY pyproject.toml README.md LICENSE /source/
 COPY beam_tfio /source/beam_tfio
 RUN pip install --no-cache-dir "apache-beam==${BEAM}" "/source[${EXTRAS}]" && rm -r /source
+
+# numba's cache is for one kind of processor, and the workers' may differ from the builder's.
+ENV NUMBA_CPU_NAME=generic
+COPY dataflow/compile_kernels.py /tmp/
+RUN python /tmp/compile_kernels.py
 
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/
 COPY dataflow/launch.py /template/launch.py

@@ -17,6 +17,7 @@ from beam_tfio.datasets.writing._earlier import refuse_for_earlier_output
 from beam_tfio.jobs._convert import ConvertRequest, check_convert, convert_job, run_convert
 from beam_tfio.jobs._output import RECORDS
 from beam_tfio.jobs.launch._pipeline_options import check_flags
+from beam_tfio.jobs.launch._run import describe_empty_job
 
 
 def convert(arguments: Namespace) -> None:
@@ -44,6 +45,7 @@ def convert(arguments: Namespace) -> None:
     if output.follows_input:
         request.input.follow(output.target(request.recipe()))
     if is_up_to_date(request.input, output):
+        describe_empty_job(execution_of(arguments, None))
         return
     if arguments.dry_run:
         check_convert(request)

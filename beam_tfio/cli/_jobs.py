@@ -163,4 +163,5 @@ def execution_of(arguments: Namespace, on_progress: Callable[[int], None] | None
         on_progress,
         lambda url: tell("note", f"The job is at {url}"),
         pass_on,
+        dict(getattr(arguments, "model_resource_hint", ())),
     )

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, leftover = parser.parse_known_args(argv)
     if leftover and not arguments.runs_pipeline:
         parser.error(f"unrecognized arguments: {' '.join(leftover)}")
-    arguments.pipeline_flags = leftover
+    arguments.pipeline_flags = [*leftover, *getattr(arguments, "passed_on", ())]
     arguments.started = time.perf_counter()
 
     if isinstance(sys.stdout, io.TextIOWrapper):

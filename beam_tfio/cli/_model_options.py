@@ -90,5 +90,6 @@ def _shared_options(arguments: Namespace) -> ModelOptions:
         imports=arguments.imports,
         allow_code=arguments.allow_code,
         threads=arguments.threads,
+        large_model=arguments.large_model,
         storage_options=storage_options(arguments, "model"),
     )

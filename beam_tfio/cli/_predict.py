@@ -29,6 +29,7 @@ from beam_tfio.jobs._predict import (
     scoring_of,
 )
 from beam_tfio.jobs.launch._pipeline_options import check_flags
+from beam_tfio.jobs.launch._run import describe_empty_job
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._scoring import Scoring
 from beam_tfio.model.feeding._calls import CallShape, output_fields
@@ -60,6 +61,7 @@ def predict(arguments: Namespace) -> None:
     if output.follows_input:
         request.input.follow(output.target(request.recipe(scoring)))
     if is_up_to_date(request.input, output):
+        describe_empty_job(execution_of(arguments, None))
         return
     if arguments.dry_run:
         _dry_run(request, scoring)

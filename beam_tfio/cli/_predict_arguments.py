@@ -1,6 +1,9 @@
 """The arguments of `beam-tfio predict`."""
 
 import argparse
+import os
+import re
+from typing import Any
 
 from beam_tfio.cli import _values
 from beam_tfio.cli._flags import Commands, Flags
@@ -12,6 +15,20 @@ from beam_tfio.cli._shared_arguments import (
     add_storage_option,
 )
 from beam_tfio.model._choices import CHOICES
+
+_JOB_LABELS = re.compile(r"[a-z][\w-]*=[\w-]*|\{.*\}", re.S)
+
+
+class _Labels(argparse.Action):
+    """Dataflow has a flag of the same name, which a Flex Template's launcher passes by itself."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if _JOB_LABELS.fullmatch(value) and not os.path.exists(value):
+            vars(namespace).setdefault("passed_on", []).append(f"--labels={value}")
+        else:
+            namespace.labels = value
 
 
 def add_predict(commands: Commands) -> None:
@@ -40,6 +57,13 @@ def add_predict(commands: Commands) -> None:
     model.switch("--no-batched", "the inputs have no batch axis")
     model.positive("--batch-size", "default: grows while calls stay short")
     model.positive("--threads", "the model's threads in each worker")
+    model.switch("--large-model", "load one copy for each machine, and not for each process")
+    model.repeated(
+        "--model-resource-hint",
+        "K=V",
+        "a Beam resource hint for the model's step alone, such as min_ram=30GB",
+        _values.pair,
+    )
     model.choice(
         "--engine", CHOICES["engine"], "auto takes the quickest that gives the same answers"
     )
@@ -113,7 +137,7 @@ def _add_results(flags: Flags) -> None:
     flags.switch("--scalars", "write a list of one value as that value")
     flags.switch("--with-model", "add the model's version and fingerprint to each row")
     flags.value("--top-k", "K", "add the K best classes and their scores", _values.positive)
-    flags.value("--labels", "URL", "a file with a line for each class")
+    flags.add("--labels", metavar="URL", action=_Labels, help="a file with a line for each class")
     flags.choice("--nan", CHOICES["nan"], "whether a row with NaN in an output is a bad row")
     add_steps(flags, "then-", ", after the model")
     flags.comma_list("--then-columns", "a,b", "write only these")

@@ -26,6 +26,8 @@ from beam_tfio.storage._prefetch import small_ones_together
 _SAMPLED_FILES = 32
 _PARTS_PER_WORKER = 4
 _MIN_PART_BYTES = 1 << 20
+_MAX_PART_BYTES = 1 << 30
+_LONG_SURVEY_BYTES = 8 << 30
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -189,7 +191,8 @@ class FileSet:
 
     def part_bytes(self, workers: int) -> int:
         """The size to cut files to, so that each worker gets several parts."""
-        return max(self.nbytes // (_PARTS_PER_WORKER * workers), _MIN_PART_BYTES)
+        share = self.nbytes // (_PARTS_PER_WORKER * workers)
+        return min(max(share, _MIN_PART_BYTES), _MAX_PART_BYTES)
 
     def blocks(
         self,
@@ -238,6 +241,12 @@ class FileSet:
 
     @lazy
     def _survey(self) -> Any:
+        if self.nbytes > _LONG_SURVEY_BYTES and not self.reader.states_types:
+            _LOG.warning(
+                "This one process reads all %d GiB of the input to infer its types. To spare that, "
+                "state them in a schema (--schema).",
+                self.nbytes >> 30,
+            )
         return survey_fragments(
             self._fragments_to_survey() or self.sample(1), self.types, self.options
         )

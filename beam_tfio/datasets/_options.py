@@ -40,6 +40,8 @@ class InputOptions(HoldsSchemas):
     load_files_from: tuple[Location, ...] = ()
     """The roots that a path may lie below, besides the table's own store and host."""
     vocabulary: Location | None = None
+    labels: tuple[str, ...] | None = None
+    """The vocabulary's lines, if the launcher has read them for the workers."""
     image_sizes: bool = False
     has_checked_names: bool = False
     """Whether the input is already known to have every column of `schema`."""

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import pickle
+import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -114,7 +115,9 @@ class PartitionWriter(BackgroundWriter):
             for number, piece in self._take_held():
                 self._spilled[number].append(self._spill.tell())
                 pickle.dump(piece, self._spill, pickle.HIGHEST_PROTOCOL)
-            if self._spill.tell() >= _MOST_SPILLED_BYTES:
+            # Other workers share the disk. If each stops at half of what is free, they leave room.
+            room = shutil.disk_usage(tempfile.gettempdir()).free // 2
+            if self._spill.tell() >= min(_MOST_SPILLED_BYTES, room):
                 self.end_run()
 
     def end_run(self) -> None:

@@ -30,7 +30,7 @@ from beam_tfio.datasets._loaded_files import with_content_column
 from beam_tfio.datasets._options import InputOptions
 from beam_tfio.datasets._patterns import InputPatterns
 from beam_tfio.datasets._registry import ANY_TABLE, FIXED_LENGTH, FOLDERS, RECORDS, TABLES
-from beam_tfio.datasets._scanning import check_table_shard, read_fragments
+from beam_tfio.datasets._scanning import read_fragments, with_shard_checked
 from beam_tfio.datasets.layouts._snapshots import TableVersion
 from beam_tfio.datasets.ledger._comparison import Changes
 from beam_tfio.datasets.ledger._inputs import ListedInput, listed_input
@@ -196,14 +196,12 @@ class Scan(HoldsSchemas):
         return KnownTypes.exact(with_content_column(schema, self.options.load_files))
 
     def start_reading(self, files: FileSet) -> None:
-        """Applies the limit to the files, checks them against their manifests, and counts them."""
+        """Applies the limit to the files, and counts them."""
         has_rows_by_name = files.format != FOLDERS and not len(files.partition_schema)
         if self.limit is not None and has_rows_by_name:
             files.keep_first(
                 self.limit, None if files.reader.holds_records else self._any_schema(files)
             )
-        if not files.reader.holds_records:
-            map_concurrently(check_table_shard, [file for file in files.inputs if file.shard])
         for nbytes in files.lost_bytes:
             count_loss(nbytes)
         count("files_read", len(files.inputs))
@@ -213,7 +211,7 @@ class Scan(HoldsSchemas):
     ) -> Iterator[Item]:
         self.types_for(schema)  # Checks the column of paths, if the schema has only now been found.
         request = Request(schema, self.options, False, claim, count_loss, _count_records)
-        items = read_fragments(fragments, request)
+        items = read_fragments(map(with_shard_checked, fragments), request)
         # Records have threads of their own, and their losses must be counted in this one.
         return timed("reading_us", items if self.options.format == RECORDS else prefetched(items))
 
@@ -221,7 +219,7 @@ class Scan(HoldsSchemas):
         """The fragments' files, as the ledger records them."""
         is_tree = self.options.format == FOLDERS
         describe = functools.partial(listed_input, is_tree=is_tree, with_mark=True)
-        files = [fragment.file.input for fragment in fragments]
+        files = list({one.entry.location.url: one.file.input for one in fragments}.values())
         # On local disk, threads would cost more than they hide.
         is_local = all(file.entry.location.is_local for file in files)
         return list(map(describe, files)) if is_local else map_concurrently(describe, files)

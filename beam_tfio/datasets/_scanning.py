@@ -46,6 +46,14 @@ def check_table_shard(file: InputFile) -> None:
         )
 
 
+def with_shard_checked(fragment: Fragment) -> Fragment:
+    """The reader of a table shard's first fragment checks the shard. Records have their own checks."""
+    file = fragment.file
+    if file.input.shard and not file.holds_records and fragment.span.start == file.whole().start:
+        check_table_shard(file.input)
+    return fragment
+
+
 def _items(fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
     options = request.options
 

@@ -168,7 +168,7 @@ def run_predict(request: PredictRequest, scoring: Scoring, execution: Execution)
             if any(plan.needs_openvino for plan in scoring.plans):
                 require_openvino()
         if is_embedded(pipeline) and parallelism(pipeline) > 1:
-            scoring = scoring.with_default_threads(max(1, cores() // parallelism(pipeline)))
+            scoring = scoring.for_workers(max(1, cores() // parallelism(pipeline)))
         redistribute = request.redistribute
         if redistribute is None:
             redistribute = not interval and request.input.would_leave_workers_idle(pipeline)

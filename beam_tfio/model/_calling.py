@@ -40,6 +40,7 @@ import numpy as np
 
 from beam_tfio._errors import DataError, ModelError
 from beam_tfio.columns._bad_rows import Regroup
+from beam_tfio.model._hosting import host_of
 from beam_tfio.model._invoking import Answer, Invoker, NotByRow, Prepared, row_at
 from beam_tfio.model._options import listed
 from beam_tfio.model._plan import Plan
@@ -50,11 +51,9 @@ from beam_tfio.model.checking._engine_checks import PrecisionLoss, output_that_d
 from beam_tfio.model.checking._lengths import list_lengths, sizes_of_rows
 from beam_tfio.model.checking._schedule import Occasion, Schedule
 from beam_tfio.model.engines._challengers import BFLOAT16
-from beam_tfio.model.engines._contest import Contest
 from beam_tfio.model.engines._ways import SAVED
 from beam_tfio.model.feeding._calls import CallShape
 from beam_tfio.model.feeding._instances import Instances
-from beam_tfio.model.loading._load import load
 from beam_tfio.model.loading._tensorflow import RejectedError
 
 _LOG = logging.getLogger("beam_tfio")
@@ -67,16 +66,10 @@ class Caller:
         self.plan = plan
         self.check_seconds = 0.0
         self.precision_loss = PrecisionLoss()
-        self._run = run
         self._may_batch = may_batch
-        own_copy = run if plan.signature.changes_state else None
-        self._model = load(plan.model, plan.graph, plan.load_options, on_load, own_copy)
-        names = plan.signature.name, tuple(spec.name for spec in plan.outputs.specs)
-        self._contest = self._model.shared(
-            (*names, plan.engine, plan.precision), lambda: Contest(plan, self._model.runner)
-        )
-        self._quickest = Invoker(plan, self._contest.run)
-        self._invoker = Invoker(plan, self._contest.run_as_saved)
+        self._model = host_of(plan, run, on_load)
+        self._quickest = Invoker(plan, self._model.run)
+        self._invoker = Invoker(plan, self._model.run_as_saved)
         self._checker = Checker(self._invoker)
         self._schedule = Schedule(plan)
         # A call of our own would change what a model with state gives for the next row.
@@ -98,8 +91,9 @@ class Caller:
             with contextlib.suppress(Exception):
                 prepared = self._invoker.prepare(instances, calls)
                 # Rows that must be grouped by length would be run for nothing.
-                if self._good_row is not None and not calls.is_by_length:
-                    running = self._contest.start(self._invoker.call_of(prepared))
+                may_start = self._good_row is not None and not calls.is_by_length
+                if may_start and not self.plan.load_options.share:
+                    running = self._model.start(self._invoker.call_of(prepared))
                     return prepared._replace(running=running)
                 return prepared
         return None
@@ -109,7 +103,7 @@ class Caller:
 
         Raises DataError if some row does not fit, and Regroup if the rows cannot share a call.
         """
-        if fault := self._model.faults.get(self._run):
+        if fault := self._model.fault():
             raise ModelError(fault)
         if not self._knows_call_shape:
             self._learn_call_shape(row_at(0, instances))
@@ -195,7 +189,7 @@ class Caller:
             some = instances
             saved = self._invoker.answer(instances, self.calls)
             if output := output_that_differs(plan, answer, np.arange(len(some)), saved):
-                self._contest.give_up()
+                self._model.give_up_engine()
                 engine = listed(answer.rows_by_engine.keys() - {SAVED})
                 raise self._fault(
                     f"A row got another {output!r} from {engine} than from the saved graph",
@@ -232,7 +226,7 @@ class Caller:
             f"{finding}, so earlier rows from {self.plan.model.location} may be wrong. Run the job "
             f"again with {remedy}."
         )
-        self._model.faults[self._run] = message
+        self._model.note_fault(message)
         return ModelError(message)
 
     def _wants_lists(self, row: Instances) -> bool:

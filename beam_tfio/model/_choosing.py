@@ -33,6 +33,7 @@ def choose(model: Url, options: ModelOptions) -> Chosen:
         options.get("custom_objects") or {},
         options.get("allow_code", False),
         options.get("threads"),
+        options.get("large_model", False),
     )
     files, graphs = read_model(Location(model, options.get("storage_options")), load_options)
     graph = _choose_graph(files, [one.info for one in graphs], options.get("tags"))

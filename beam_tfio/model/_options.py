@@ -53,6 +53,7 @@ class ModelOptions(TypedDict, total=False):
     custom_objects: Mapping[str, Any] | None
     allow_code: bool
     threads: int | None
+    large_model: bool
     engine: str
     precision: str
     storage_options: StorageOptions

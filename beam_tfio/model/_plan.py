@@ -102,7 +102,9 @@ class Plan:
 
     @property
     def reason_to_run_as_saved(self) -> str | None:
-        """Why no other way of running it could be compared with the saved graph."""
+        """Why no other way of running it is tried."""
+        if self.load_options.is_large and not self.needs_openvino:
+            return "an engine would hold a second copy of a large model"
         if self.signature.changes_state:
             return "it changes its variables"
         return "it draws random numbers" if Mark.RANDOMNESS in self.marks else None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-_FOR_SPEED = ("batch_size", "max_batch_bytes", "threads", "engine")
+_FOR_SPEED = ("batch_size", "max_batch_bytes", "threads", "engine", "large_model")
 
 
 def identity_of(model: Mapping[str, Any], ignored: Collection[str] = ()) -> object:

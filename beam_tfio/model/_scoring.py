@@ -30,6 +30,7 @@ from beam_tfio.model._plan import Plan, make_plan
 from beam_tfio.model._signature import DENSE
 from beam_tfio.model.feeding._calls import output_fields
 from beam_tfio.model.feeding._kept import Keep
+from beam_tfio.model.loading._load import OneForEachMachine
 from beam_tfio.model.pictures._layout import Images
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._secrets import hide_url_secrets, is_secret_name
@@ -76,11 +77,18 @@ class Scoring:
     def for_new_run(self) -> "Scoring":
         return replace(self, run=uuid.uuid4().hex)
 
-    def with_default_threads(self, threads: int | None) -> "Scoring":
-        """A copy in which the models that were given no number of threads have this one."""
+    def for_workers(self, threads: int | None, share: OneForEachMachine | None = None) -> "Scoring":
+        """A copy with a process's share of the cores as the default threads.
+
+        A large model keeps all of the cores, since it serves every process of its machine.
+        """
         plans = []
         for plan in self.plans:
-            options = replace(plan.load_options, threads=plan.load_options.threads or threads)
+            options = plan.load_options
+            if options.is_large:
+                options = replace(options, share=share)
+            else:
+                options = replace(options, threads=options.threads or threads)
             plans.append(replace(plan, load_options=options))
         return replace(self, plans=tuple(plans))
 

@@ -45,7 +45,7 @@ class Predict(Step):
         return bytes if self.scoring.prediction_logs else Any
 
     def for_workers(self, workers: Workers) -> Step:
-        return self.with_scoring(self.scoring.with_default_threads(workers.cores_each))
+        return self.with_scoring(self.scoring.for_workers(workers.cores_each, workers.share))
 
     def named_columns(self) -> Sequence[NamedColumns]:
         return [

@@ -7,6 +7,7 @@ from beam_tfio.steps._step import Context, Result, RunningStep, Step
 
 _FIRST_PIECE_ROWS = 16
 _PIECES_OF_EACH_SIZE = 32
+_MOST_PIECE_BYTES = 16 << 20
 
 
 class Redistribute(Step):
@@ -30,6 +31,9 @@ class _Cutting(RunningStep):
         start = 0
         while start < len(block):
             rows = _FIRST_PIECE_ROWS << min(self._pieces // _PIECES_OF_EACH_SIZE, 16)
-            yield Result(context, [block.slice(start, min(start + rows, len(block)))])
-            start += rows
+            piece = block.slice(start, min(start + rows, len(block)))
+            if piece.nbytes > _MOST_PIECE_BYTES:
+                piece = piece.slice(0, max(1, piece.count_within(_MOST_PIECE_BYTES)))
+            yield Result(context, [piece])
+            start += len(piece)
             self._pieces += 1

@@ -1,13 +1,22 @@
 """Shuffle: one order for all rows, which follows from their values and a seed alone.
 
-It takes two groupings, which the runner makes. The running form hashes each row, and deals the rows
-out by their hashes, so that equal rows meet. `scatter` then gives each row a place of its own, and
-deals the rows out to ranges of places. `sort` puts one such range in order.
+Each row gets a place, which is a random 64-bit number, and the rows are sorted by their places. A
+bucket is a range of places that fits in memory. It takes two groupings, which the runner makes:
+
+1. The running form hashes each row, and takes a place from the hash. It deals the rows out to groups,
+   which are wide ranges of places. Equal rows so meet in one group.
+2. `scatter` gives each further copy of a row a new place, and deals a group's rows out to buckets.
+3. `sort` puts one bucket in order.
+
+Dealing costs a fixed amount for each piece that it makes. A group covers only its own share of the
+buckets, so the pieces stay few as the input grows. But the new places of copies lie anywhere. In a
+large input, copies therefore take a detour through the group of their new place.
 """
 
 import copy
 import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +24,7 @@ from beam_tfio._blocks import BLOCK_ROWS, Block, Indices, KeyedBlock, Rank
 from beam_tfio._errors import OptionError, check_whole_number
 from beam_tfio._grouping import Grouper, in_groups
 from beam_tfio.columns._arrays import binary_parts, filled, joined
+from beam_tfio.columns._copy_counter import CopyCounter
 from beam_tfio.columns._elements import KEY, keys_apart, on_values
 from beam_tfio.columns._hashing import Hashes, content_hashes, mixed, row_texts
 from beam_tfio.columns._joining import concat, layout_of
@@ -27,6 +37,7 @@ _BUCKET_BYTES = 64 << 20
 _PIECE_BYTES = 24 << 20
 _GROUPS_PER_WORKER = 4
 _LEAST_GROUPS = 64
+_MOST_GROUPS = 1024
 
 
 class Shuffle(Step):
@@ -49,7 +60,8 @@ class Shuffle(Step):
 
     def for_workers(self, workers: Workers) -> Step:
         tuned = copy.copy(self)
-        tuned.groups = max(_LEAST_GROUPS, _GROUPS_PER_WORKER * workers.parallelism)
+        wanted = _GROUPS_PER_WORKER * workers.parallelism
+        tuned.groups = min(max(wanted, _LEAST_GROUPS), _MOST_GROUPS)
         return tuned
 
     def fitted_to(self, given: Description) -> Step:
@@ -63,25 +75,30 @@ class Shuffle(Step):
         return given.types.is_exact or (given.is_typed and not may_differ)
 
     def start(self, *, is_tolerant: bool) -> RunningStep:
-        return _Hashing(self.groups)
+        return _Hashing(self.groups, self.seed)
 
 
 @dataclasses.dataclass
 class Piece:
     rows: Block
     hashes: Hashes
+    """Those of the rows and the seed. After `scatter`, the rows' places."""
     buckets: int = 0
 
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.hashes.nbytes
 
+    def take(self, indices: Indices) -> "Piece":
+        return Piece(self.rows.take(indices), self.hashes[indices], self.buckets)
+
 
 class _Hashing(RunningStep):
     """Gives `(group, piece)` pairs, and the size of each block as the output SIZES."""
 
-    def __init__(self, groups: int) -> None:
+    def __init__(self, groups: int, seed: int) -> None:
         self._groups = groups
+        self._seed = seed
         # Each piece has a fixed cost, which cutting small ones again would multiply.
         self._held = Grouper(_PIECE_BYTES, belong_together=_are_alike)
         self._context = Context()
@@ -95,7 +112,7 @@ class _Hashing(RunningStep):
                 texts = joined(texts, filled(json_values(rows.keys, KEY), b""))
             # Unlike a block's size in memory, this does not depend on how the rows were batched.
             yield Result(context, [len(binary_parts(texts)[0])], output=SIZES)
-            piece = Piece(rows, content_hashes(texts))
+            piece = Piece(rows, mixed(content_hashes(texts), self._seed + 1))
             yield from self._deal(self._held.add(piece, piece.nbytes))
 
     def finish(self) -> Iterator[Result]:
@@ -103,28 +120,37 @@ class _Hashing(RunningStep):
 
     def _deal(self, groups: list[list[Piece]]) -> Iterator[Result]:
         for rows, hashes in map(_together, groups):
-            for pair in _dealt(rows, hashes, hashes % np.uint64(self._groups)):
+            for pair in _dealt(Piece(rows, hashes), self._groups, mixed(hashes, 0)):
                 yield Result(self._context, [pair])
 
 
-def scatter(pieces: Iterable[Piece], seed: int, total_bytes: int) -> Iterator[tuple[int, Piece]]:
-    distinct = np.zeros(0, np.uint64)
-    counts = np.zeros(0, np.int64)
+class Dealt(NamedTuple):
+    key: int
+    piece: Piece
+    is_detour: bool
+    """If so, the key is a group, and `to_buckets` takes the piece from there. If not, a bucket."""
+
+
+def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[Dealt]:
+    """Takes the pieces of one group."""
     buckets = 1 + total_bytes // _BUCKET_BYTES
-    groups = in_groups(pieces, lambda one: one.nbytes, _PIECE_BYTES, belong_together=_are_alike)
-    for rows, hashes in map(_together, groups):
-        known = distinct
-        earlier_counts = counts
-        distinct = np.union1d(known, hashes)
-        counts = np.zeros(len(distinct), np.int64)
-        counts[np.searchsorted(distinct, known)] = earlier_counts
-        which = np.searchsorted(distinct, hashes)
-        copies_before = counts[which] + _equals_before(which)
-        np.add.at(counts, which, 1)
-        places = mixed(mixed(hashes, seed + 1), copies_before.astype(np.uint64))
-        # Buckets are ranges, so that their number does not change the order.
-        keys = (places >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
-        yield from _dealt(rows, places, keys, buckets)
+    counter = CopyCounter()
+    for rows, hashes in _in_large_pieces(pieces):
+        copies_before = counter.add(hashes)
+        places = mixed(hashes, copies_before.astype(np.uint64))
+        piece = Piece(rows, places, buckets)
+        if buckets > groups and copies_before.any():
+            copies = piece.take(np.flatnonzero(copies_before))
+            yield from (Dealt(*pair, is_detour=True) for pair in _dealt(copies, groups))
+            piece = piece.take(np.flatnonzero(copies_before == 0))
+        yield from (Dealt(*pair, is_detour=False) for pair in _dealt(piece, buckets))
+
+
+def to_buckets(pieces: Iterable[Piece], total_bytes: int) -> Iterator[tuple[int, Piece]]:
+    """Takes the copies whose new places lie in one group."""
+    buckets = 1 + total_bytes // _BUCKET_BYTES
+    for rows, places in _in_large_pieces(pieces):
+        yield from _dealt(Piece(rows, places, buckets), buckets)
 
 
 def sort(bucket: int, all_pieces: Iterable[Piece]) -> Iterator[Block]:
@@ -144,22 +170,21 @@ def _are_alike(first: Piece, second: Piece) -> bool:
     return layout_of(first.rows) == layout_of(second.rows)
 
 
-def _dealt(
-    rows: Block, hashes: Hashes, keys: Hashes, buckets: int = 0
-) -> Iterator[tuple[int, Piece]]:
+def _dealt(piece: Piece, ranges: int, places: Hashes | None = None) -> Iterator[tuple[int, Piece]]:
+    """Cuts a piece by equal ranges of places. So the number of ranges does not change the order."""
+    places = piece.hashes if places is None else places
+    keys = (places >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
     order = np.argsort(keys, kind="stable")
     for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        yield int(keys[indices[0]]), Piece(rows.take(indices), hashes[indices], buckets)
+        if len(indices):
+            yield int(keys[indices[0]]), piece.take(indices)
+
+
+def _in_large_pieces(pieces: Iterable[Piece]) -> Iterator[tuple[Block, Hashes]]:
+    groups = in_groups(pieces, lambda one: one.nbytes, _PIECE_BYTES, belong_together=_are_alike)
+    return map(_together, groups)
 
 
 def _together(pieces: list[Piece]) -> tuple[Block, Hashes]:
     rows = concat([piece.rows for piece in pieces])
     return rows, np.concatenate([piece.hashes for piece in pieces])
-
-
-def _equals_before(values: Indices) -> Indices:
-    """For each value, how many before it are equal to it."""
-    order = np.argsort(values, kind="stable")
-    counts = np.empty_like(values)
-    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return counts

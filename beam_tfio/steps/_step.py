@@ -20,6 +20,7 @@ from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import as_batch, keys_apart, on_values
 from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.examples._name_search import NameSearch
+from beam_tfio.model.loading._load import OneForEachMachine
 from beam_tfio.records._block import Failure
 from beam_tfio.records._manifest import Share
 
@@ -101,6 +102,8 @@ class Workers(NamedTuple):
     """About how many bundles will run at once."""
     cores_each: int | None = None
     """One process's share of its machine's cores, if it has to share them."""
+    share: OneForEachMachine | None = None
+    """How a machine's processes can use one object."""
 
 
 class RunningStep(ABC):

@@ -53,6 +53,8 @@ class BeamGraph:
     def __init__(self, pipeline: beam.Pipeline) -> None:
         self.pipeline = pipeline
         self.checks = JobChecks()
+        self.model_hints: Mapping[str, bytes] = {}
+        """The resource hints that a command gives to the steps that run models."""
         self._outputs: dict[Node, Outputs] = {}
         """What each node's Beam steps give. Rows are still in blocks there."""
         self._elements: dict[Stream, PCollection] = {}
@@ -176,7 +178,10 @@ class BeamGraph:
         else:
             return self._expand_join(node, inputs)
         start = inputs[0] if inputs else self.pipeline
-        outputs: Outputs = start | node.label >> _Composite(expand)
+        composite = _Composite(expand)
+        if isinstance(operation, Step) and operation.runs_models:
+            composite.get_resource_hints().update(self.model_hints)
+        outputs: Outputs = start | node.label >> composite
         return outputs
 
     def _side_inputs_of(self, node: Node, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -262,9 +267,8 @@ def _expand_step(
     if step.ignores_time:
         elements = in_global_window(elements)
     types = node.inputs[0].description.types
-    run_step = dofn_for(
-        step.for_workers(workers_of(elements.pipeline)), node.duties, types, elements
-    )
+    step = step.for_workers(workers_of(elements.pipeline))
+    run_step = dofn_for(step, node.duties, types, elements)
     run = functools.partial(
         apply_with_outputs, elements, beam.ParDo(run_step, **given), node.duties
     )

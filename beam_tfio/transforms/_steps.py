@@ -2,9 +2,22 @@
 
 from typing import Any
 
-from beam_tfio.steps import _columns, _examples, _explode, _limit, _map_batches, _shuffle, _split
+from apache_beam.pvalue import PCollection
+
+from beam_tfio._errors import OptionError
+from beam_tfio.steps import (
+    _bigquery,
+    _columns,
+    _examples,
+    _explode,
+    _limit,
+    _map_batches,
+    _shuffle,
+    _split,
+)
 from beam_tfio.steps._checks import Budget
 from beam_tfio.steps._graph import Stream, within_budget
+from beam_tfio.transforms._graph import graph_of
 from beam_tfio.transforms._transform import JobTransform, transform_of
 
 AddColumns = transform_of(_columns.AddColumns)
@@ -17,7 +30,16 @@ Sample = transform_of(_split.Sample)
 Select = transform_of(_columns.Select)
 Shuffle = transform_of(_shuffle.Shuffle)
 Split = transform_of(_split.Split)
+ToBigQueryRows = transform_of(_bigquery.ToBigQueryRows)
 Where = transform_of(_columns.Where)
+
+
+def bigquery_schema(rows: PCollection) -> dict[str, Any]:
+    """The `schema` for Beam's WriteToBigQuery. It takes the rows that ToBigQueryRows gave."""
+    step = graph_of(rows.pipeline).stream_of(rows).node.operation
+    if not isinstance(step, _bigquery.ToBigQueryRows):
+        raise OptionError("bigquery_schema takes the rows that come straight from ToBigQueryRows.")
+    return step.table_schema
 
 
 class ErrorBudget(JobTransform):

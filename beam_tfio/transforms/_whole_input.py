@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from beam_tfio._blocks import Block
+from beam_tfio._blocks import Block, is_large_block
 from beam_tfio.steps._examples import InferTypes
 from beam_tfio.steps._limit import Limit, first_rows
 from beam_tfio.steps._redistribute import Redistribute
 from beam_tfio.steps._running import FINDINGS
-from beam_tfio.steps._shuffle import SIZES, Shuffle, scatter, sort
+from beam_tfio.steps._shuffle import SIZES, Shuffle, scatter, sort, to_buckets
 from beam_tfio.steps._step import MAIN, Step
 from beam_tfio.transforms._spilling import grouped, spilled, values_in
 from beam_tfio.transforms.runners._capabilities import shares_our_disk
@@ -23,6 +23,7 @@ RunFirstPart = Callable[[Mapping[str, Any]], Outputs]
 """Applies the step's running form. It takes the element type of each output."""
 
 _KEYED = beam.typehints.Tuple[int, Any]
+_DETOUR = "detour"
 
 
 def apply_whole_input(step: Step, run: RunFirstPart) -> Outputs:
@@ -53,14 +54,24 @@ def _with_random_key(element: Any) -> Any:
 def _shuffle(step: Shuffle, run: RunFirstPart) -> Outputs:
     hashed = run({MAIN: _KEYED, SIZES: int})
     total = beam.pvalue.AsSingleton(hashed[SIZES] | "TotalSize" >> beam.CombineGlobally(sum))
-    place = beam.FlatMap(_scatter_group, step.seed, total).with_output_types(_KEYED)
-    placed = grouped(hashed[MAIN], "GroupEqualRows", int) | "Scatter" >> place
+    place = beam.FlatMap(_scatter_group, step.groups, total).with_output_types(_KEYED)
+    groups = grouped(hashed[MAIN], "GroupEqualRows", int)
+    scattered = groups | "Scatter" >> place.with_outputs(_DETOUR, main=MAIN)
+    scattered[_DETOUR].element_type = _KEYED
+    deal_copies = beam.FlatMap(_deal_copies, total).with_output_types(_KEYED)
+    copies = grouped(scattered[_DETOUR], "GroupCopies", int) | "DealCopies" >> deal_copies
+    placed = (scattered[MAIN], copies) | "Placed" >> beam.Flatten()
     in_order = beam.FlatMap(_sort_group).with_output_types(Block)
     return {MAIN: grouped(placed, "GroupByBucket", int) | "Sort" >> in_order}
 
 
-def _scatter_group(group: Any, seed: int, total_bytes: int) -> Any:
-    return scatter(values_in(group[1]), seed, total_bytes)
+def _scatter_group(group: Any, groups: int, total_bytes: int) -> Any:
+    for key, piece, is_detour in scatter(values_in(group[1]), groups, total_bytes):
+        yield beam.pvalue.TaggedOutput(_DETOUR, (key, piece)) if is_detour else (key, piece)
+
+
+def _deal_copies(group: Any, total_bytes: int) -> Any:
+    return to_buckets(values_in(group[1]), total_bytes)
 
 
 def _sort_group(group: Any) -> Any:
@@ -76,11 +87,20 @@ def _limit(step: Limit, run: RunFirstPart) -> Outputs:
 
 def _redistribute(step: Redistribute, run: RunFirstPart) -> Outputs:
     pieces = run({MAIN: Block})[MAIN]
-    if not pieces.is_bounded or not shares_our_disk(pieces.pipeline):
+    if not pieces.is_bounded:
+        # Only a very large row makes a large piece, and a stream's shuffle may refuse that.
+        by_size = beam.Partition(_one_if_large, 2)  # type: ignore[arg-type]
+        usual, large = pieces | "BySize" >> by_size
+        return {MAIN: (usual | ShuffleByKey(Block), large) | "Together" >> beam.Flatten()}
+    if not shares_our_disk(pieces.pipeline):
         return {MAIN: pieces | ShuffleByKey(Block)}
     on_disk = spilled(pieces | beam.Map(_with_random_key), "Hold", int) | beam.Values()
     load = beam.FlatMap(lambda one: values_in([one])).with_output_types(Block)
     return {MAIN: on_disk | ShuffleByKey() | "Load" >> load}
+
+
+def _one_if_large(piece: Any, partitions: int) -> int:
+    return int(is_large_block(piece))
 
 
 def _infer_types(step: InferTypes, run: RunFirstPart) -> Outputs:

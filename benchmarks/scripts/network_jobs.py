@@ -100,7 +100,7 @@ def try_batch_sizes(model, source, sizes):
     return started, rates
 
 
-def _peak_mib():
+def peak_mib():
     """Linux keeps `getrusage`'s figure across exec, so that would be the parent's."""
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) >> 10 for line in status if line.startswith("VmHWM"))
@@ -109,4 +109,4 @@ def _peak_mib():
 if __name__ == "__main__":
     started, facts = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
     seconds = time.perf_counter() - started
-    print(json.dumps({"seconds": seconds, "peak": _peak_mib(), "facts": facts}))
+    print(json.dumps({"seconds": seconds, "peak": peak_mib(), "facts": facts}))

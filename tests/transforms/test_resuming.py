@@ -185,7 +185,7 @@ def test_bundles_that_run_twice_and_one_that_finishes_after_the_commit(doubler, 
         with (
             monkeypatch.context() as patch
         ):  # The other attempt began first, and is cut at other places.
-            patch.setattr(_checkpoints.Checkpoints, "longest_chain", lambda *_: [])
+            patch.setattr(_checkpoints.Checkpoints, "chain", lambda *_: [])
             patch.setattr(self, "_interval", 60)
             patch.setattr(self, "_runner", None)
             list(process(self, task))

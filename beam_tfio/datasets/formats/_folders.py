@@ -37,7 +37,11 @@ class LabelledFile(DataFile):
     def of_all(cls, files: Sequence[InputFile], options: InputOptions) -> list[Self]:
         labelled = super().of_all(files, options)
         if options.vocabulary:
-            labels = _vocabulary(options.vocabulary, {file.label for file in labelled})
+            labels = options.labels
+            if labels is None:
+                labels = read_vocabulary(options.vocabulary)
+            if labels is None:
+                labels = _new_vocabulary(options.vocabulary, {file.label for file in labelled})
             ids = {label: index for index, label in enumerate(labels)}
             for file in labelled:
                 file.label_id = ids.get(file.label or "")
@@ -120,14 +124,17 @@ def _row_of(file: Any) -> dict[str, Any] | Failure:
     return row
 
 
-def _vocabulary(location: Location, labels: set[str | None]) -> list[str]:
-    """Reads the labels, or writes a new file. One that exists is kept, so that no number changes."""
-    if entry := stat(location):
-        try:
-            return read_all(entry).decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError:
-            raise DataError(f"{location} is not UTF-8 text. Save it as that.") from None
-    lines = sorted(filter(None, labels))
+def read_vocabulary(location: Location) -> tuple[str, ...] | None:
+    """None if there is no such file. One that exists is never changed, so that no number changes."""
+    entry = stat(location)
+    try:
+        return tuple(read_all(entry).decode("utf-8-sig").splitlines()) if entry else None
+    except UnicodeDecodeError:
+        raise DataError(f"{location} is not UTF-8 text. Save it as that.") from None
+
+
+def _new_vocabulary(location: Location, labels: set[str | None]) -> tuple[str, ...]:
+    lines = tuple(sorted(filter(None, labels)))
     write_whole(
         location, ["".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")]
     )

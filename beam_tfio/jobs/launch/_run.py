@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import apache_beam as beam
 from apache_beam.metrics.metric import MetricsFilter
 from apache_beam.options.pipeline_options import GoogleCloudOptions, TestOptions
 from apache_beam.runners.runner import PipelineState
+from apache_beam.transforms.resources import parse_resource_hints
 
 from beam_tfio import _errors
 from beam_tfio.jobs.launch._channel import Channel
@@ -50,6 +52,8 @@ class Execution:
     """Told where a job that runs elsewhere can be watched."""
     on_output: Callable[[str], None] | None = None
     """Told what the user's functions write to stderr in worker processes."""
+    model_hints: Mapping[str, str] = field(default_factory=dict)
+    """Beam's resource hints for the steps that run models."""
 
 
 class Spread(NamedTuple):
@@ -75,6 +79,21 @@ class Outcome:
     """When the pipeline began to run, by `time.perf_counter`."""
 
 
+def describe_empty_job(execution: Execution) -> None:
+    """For a command with nothing to do. A template's launcher fails unless it is left some job."""
+    if any(flag.partition("=")[0] == "--template_location" for flag in execution.flags):
+        with Launch(execution) as launch:
+            _ = launch.pipeline | "NothingToDo" >> beam.Create([])
+            launch.pipeline.run()
+
+
+def _parsed_hints(hints: Mapping[str, str]) -> dict[str, bytes]:
+    try:
+        return parse_resource_hints(dict(hints))
+    except ValueError as error:
+        raise _errors.OptionError(f"--model-resource-hint: {error}") from None
+
+
 class Launch:
     """One run of a job. Use it as a context manager, and call `run` inside."""
 
@@ -95,6 +114,7 @@ class Launch:
         self.pipeline = make_pipeline(
             execution.flags, execution.workers, self._supervisor.channel.path
         )
+        graph_of(self.pipeline).model_hints = _parsed_hints(execution.model_hints)
 
     def __enter__(self) -> "Launch":
         return self
@@ -118,7 +138,8 @@ class Launch:
             run_job(graph_of(self.pipeline), job)
         else:
             resumable = prepare_to_resume(job, parallelism(self.pipeline))
-            run_resumable(self.pipeline, resumable, checkpoint_interval)
+            hints = graph_of(self.pipeline).model_hints
+            run_resumable(self.pipeline, resumable, checkpoint_interval, hints)
             job = resumable.job if resumable else job
         started = time.perf_counter()
         try:

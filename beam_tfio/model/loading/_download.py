@@ -1,9 +1,11 @@
 """A local path for a model, because TensorFlow is never handed a URL."""
 
+import contextlib
 import os
 import re
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import filelock
@@ -15,6 +17,10 @@ from beam_tfio.storage._listing import Entry
 from beam_tfio.storage._reading import read_chunks
 
 CACHE_VARIABLE = "BEAM_TFIO_MODEL_CACHE"
+# Spills and logs need room too.
+_SPARE_BYTES = 2 << 30
+# A loaded model no longer needs its files, and no load takes this long.
+_IN_USE_SECONDS = 1800
 
 
 def local_path(model: ModelFiles) -> str:
@@ -30,6 +36,7 @@ def local_path(model: ModelFiles) -> str:
         try:
             with filelock.FileLock(f"{directory}.lock"):
                 if not _is_whole(model, directory):  # Or else another process has just fetched it.
+                    _make_room(model, directory.parent)
                     _copy(model, directory)
         except StorageError:
             raise
@@ -38,6 +45,8 @@ def local_path(model: ModelFiles) -> str:
                 f"Cannot copy {model.location} to {directory.parent} ({error.strerror}). Free some "
                 f"space there, or set {CACHE_VARIABLE} to another directory."
             ) from None
+    with contextlib.suppress(OSError):  # The cache may be read-only.
+        os.utime(directory)
     return str(directory / model.location.name if model.kind is ModelKind.KERAS_FILE else directory)
 
 
@@ -57,6 +66,30 @@ def cache_directory() -> Path:
 def _is_whole(model: ModelFiles, directory: Path) -> bool:
     # Cleaners of temporary files remove them one at a time.
     return all((directory / name).is_file() for name in model.files)
+
+
+def _make_room(model: ModelFiles, cache: Path) -> None:
+    """Removes the models that were used longest ago, while the disk is short of space."""
+    needed = sum(file.size or 0 for file in model.files.values())
+    # The directory may be the user's own, and only our copies have a lock file.
+    copies = [
+        lock.with_suffix("") for lock in cache.glob("*.lock") if lock.stem != model.fingerprint
+    ]
+    last_used = {}
+    for copy in copies:
+        with contextlib.suppress(FileNotFoundError):
+            last_used[copy] = copy.stat().st_mtime
+    for copy in sorted(last_used, key=last_used.__getitem__):
+        is_recent = time.time() - last_used[copy] < _IN_USE_SECONDS
+        if is_recent or shutil.disk_usage(cache).free >= needed + _SPARE_BYTES:
+            break
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(f"{copy}.lock", timeout=0):
+            shutil.rmtree(copy, ignore_errors=True)
+    if (free := shutil.disk_usage(cache).free) < needed:
+        raise ModelError(
+            f"{model.location} has {needed >> 20:,} MiB, and {cache} has room for {free >> 20:,}. Give "
+            f"the worker a larger disk, or set {CACHE_VARIABLE} to another directory."
+        )
 
 
 def _copy(model: ModelFiles, directory: Path) -> None:

@@ -25,6 +25,8 @@ from beam_tfio.model.loading._tensorflow import (
 from beam_tfio.storage._listing import stat
 
 T = TypeVar("T")
+OneForEachMachine = Callable[[Callable[[], Any], str], Any]
+"""Takes a constructor and a name, and gives the one object of that name on this machine."""
 
 _MODELS_HELD = 4
 
@@ -35,6 +37,10 @@ class LoadOptions:
     custom_objects: Mapping[str, Any] = field(default_factory=dict)
     allow_code: bool = False
     threads: int | None = None
+    is_large: bool = False
+    """Whether a machine is to hold only one copy."""
+    share: OneForEachMachine | None = None
+    """The runner's way to do that. Outside a pipeline there is only one process."""
 
 
 class Loaded:

@@ -1,7 +1,6 @@
 """What a resumable job stores beside its temporary shards. docs/resuming.md describes the formats."""
 
 import base64
-import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.datasets.ledger._lineage import Lineage
 from beam_tfio.records._block import Failure, Source
 from beam_tfio.steps._checks import Findings
-from beam_tfio.storage._listing import Listings
+from beam_tfio.storage._listing import stat
+from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._job_records import read_record, write_record
 from beam_tfio.storage.shards._shard_file import Segment, Shard
 from beam_tfio.storage.shards._shard_names import ShardNames
@@ -38,34 +38,45 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
+    """A checkpoint is named for where it starts, so a task finds its own with no listing.
+
+    Attempts at a task may overlap, and replace each other's. Each checkpoint is sound by itself,
+    and only those that follow each other exactly count.
+    """
+
     def __init__(self, sets: Sequence[ShardNames]) -> None:
-        self._names = sets[0]
+        self._run = sets[0].run
         self._directories = [names.temporary_directory for names in sets]
 
     def save(self, task: str, checkpoint: Checkpoint) -> None:
-        name = f"{self._names.run}-{task}-{uuid.uuid4().hex}.json"
         document = orjson.loads(orjson.dumps(checkpoint._asdict(), _as_json))
-        write_record(self._directories[0].child(name), document)
+        write_record(self._location(task, checkpoint.start), document)
 
-    def longest_chain(self, task: str) -> list[Checkpoint]:
-        """The checkpoints that reach furthest into a task.
+    def chain(self, task: str) -> list[Checkpoint]:
+        """The checkpoints from a task's start, as far as they reach."""
+        chain = []
+        position = Position()
+        while checkpoint := self._starting_at(task, position):
+            chain.append(checkpoint)
+            position = checkpoint.stop
+        return chain
 
-        Attempts at a task may overlap, so only checkpoints that follow each other exactly count.
-        """
-        listings = Listings()
-        start = f"{self._names.run}-{task}-"
-        entries = [e for e in listings[self._directories[0]].values() if e.name.startswith(start)]
-        chains: dict[Position, list[Checkpoint]] = {Position(): []}
-        found = map(_parsed, filter(None, map_concurrently(read_record, entries)))
-        for checkpoint in sorted(found, key=lambda one: one.start):
-            is_whole = all(
-                any(shard.name in listings[directory] for directory in self._directories)
-                for shards in checkpoint.shards
-                for shard in shards
-            )
-            if checkpoint.start in chains and is_whole:
-                chains.setdefault(checkpoint.stop, [*chains[checkpoint.start], checkpoint])
-        return chains[max(chains)]
+    def _starting_at(self, task: str, start: Position) -> Checkpoint | None:
+        entry = stat(self._location(task, start))
+        document = read_record(entry) if entry else None
+        if document is None:
+            return None
+        checkpoint = _parsed(document)
+        shards = [
+            directory.child(shard.name)
+            for directory, some in zip(self._directories, checkpoint.shards, strict=True)
+            for shard in some
+        ]
+        return checkpoint if all(map_concurrently(stat, shards)) else None
+
+    def _location(self, task: str, start: Position) -> Location:
+        position = ".".join(map(str, start))
+        return self._directories[0].child(f"{self._run}-{task}-{position}.json")
 
 
 def _as_json(value: Any) -> object:

@@ -1,14 +1,17 @@
 """What makes two runs the same job, and how its checkpoints become a commit."""
 
 import dataclasses
+import hashlib
 import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import NamedTuple
+
+import orjson
 
 from beam_tfio._errors import DataError, OptionError, OutputExistsError
 from beam_tfio.datasets._file_set import FileSet
@@ -32,6 +35,8 @@ from beam_tfio.storage.shards._commit import recover_first
 from beam_tfio.storage.shards._job_records import JOB_SUFFIX, jobs_in, write_record
 from beam_tfio.storage.shards._shard_names import new_run
 
+_FILES_NAMED_IN_FACTS = 1000
+_ALL_INPUTS = "the list of inputs"
 _LOG = logging.getLogger("beam_tfio")
 
 
@@ -142,7 +147,7 @@ def prepare_to_resume(job: Job, workers: int) -> ResumableJob | None:
     refuse_for_earlier_output(pending)
     run, workers = _first_run(job, facts, workers, ledger.last.run if ledger.last else None)
     report = ScanReport(files.changes, scan.schema, scan.found, files.tables)
-    inputs = _inputs_fingerprint(files)
+    inputs = facts[_ALL_INPUTS]
     return ResumableJob(_named_for(job, run), job_id, inputs, workers, report, files.was_surveyed)
 
 
@@ -166,18 +171,23 @@ def _named_for(job: Job, run: str) -> Job:
     return dataclasses.replace(job, writes=tuple(writes), recipe=job.pending.recipe)
 
 
-def _versions_in(files: FileSet) -> list[tuple[str, int | None, str | None, str | None]]:
+def _versions_in(files: FileSet) -> Iterator[tuple[str, int | None, str | None, str | None]]:
     listed = (listed_input(file, is_tree=False) for file in files.inputs)
-    return [(one.url, one.size, one.version, one.place) for one in listed]
+    return ((one.url, one.size, one.version, one.place) for one in listed)
 
 
 def _inputs_fingerprint(files: FileSet) -> str:
-    return fingerprint(_versions_in(files))
+    """Stands for the files, their versions and their order. There may be a million."""
+    digest = hashlib.sha256()
+    for one in _versions_in(files):
+        digest.update(orjson.dumps(one))
+    return digest.hexdigest()
 
 
 def _facts(job: Job, scan: Scan, files: FileSet) -> dict[str, str]:
     """All that shapes the output, by the words in which a change is reported."""
-    facts = {f"the input {one[0]}": fingerprint(one) for one in _versions_in(files)}
+    first_files = itertools.islice(_versions_in(files), _FILES_NAMED_IN_FACTS)
+    facts = {f"the input {one[0]}": fingerprint(one) for one in first_files}
     identities = defaultdict(list)
     numbers: dict[Node, int] = {}
     shape = []
@@ -193,7 +203,7 @@ def _facts(job: Job, scan: Scan, files: FileSet) -> dict[str, str]:
     facts |= {f"the step {name}": fingerprint(parts) for name, parts in identities.items()}
     return facts | {
         "the order of the steps": fingerprint(shape),
-        "the order of the inputs": fingerprint([file.url for file in files.inputs]),
+        _ALL_INPUTS: _inputs_fingerprint(files),
         "the input's options or types": fingerprint(scan),
         "the version of beam-tfio": version("beam-tfio"),
     }
@@ -214,7 +224,9 @@ def _first_run(
             return earlier["run"], int(earlier["workers"])
     if stopped:
         old = stopped[0]["facts"]
-        changed = (name for name in facts | old if facts.get(name) != old.get(name))
+        changed = [name for name in facts | old if facts.get(name) != old.get(name)]
+        if any(name.startswith("the input ") for name in changed):
+            changed.remove(_ALL_INPUTS)
         _LOG.warning(
             "Starting from nothing, as this has changed since the stopped run: %s.", named(changed)
         )

@@ -23,7 +23,6 @@ from beam_tfio.steps._writing import WriteShards
 from beam_tfio.steps.resuming._checkpoints import Checkpoint, Checkpoints, Position
 from beam_tfio.steps.resuming._resumable_job import ResumableJob
 
-_MOST_TASK_BYTES = 1 << 30
 _LEAST_SLICE_ROWS = 32
 _MOST_SLICE_ROWS = 1 << 30
 
@@ -44,7 +43,7 @@ class ResumableTask(NamedTuple):
 
 def tasks_of(files: FileSet, workers: int) -> list[ResumableTask]:
     """Divides the input. Each task ends a shard, so there are only a few for each worker."""
-    part_bytes = min(files.part_bytes(workers), _MOST_TASK_BYTES)
+    part_bytes = files.part_bytes(workers)
     tasks: list[ResumableTask] = []
     held = 0
     for group in files.groups(max(workers, 2)):
@@ -78,7 +77,7 @@ class TaskRunner:
         """Does what earlier attempts have left, and gives all of the task's checkpoints."""
         name = ".".join(map(str, task.place))
         end = Position(len(task.groups))
-        chain = self._checkpoints.longest_chain(name)
+        chain = self._checkpoints.chain(name)
         count("checkpoints_reused", len(chain))
         start = chain[-1].stop if chain else Position()
         items = self._items_from(start, task.groups)

@@ -203,9 +203,11 @@ def _commit(
 ) -> None:
     listings = lock.listings
     lost: LostShardError | None = None
+    made: set[tuple[str, str]] = set()
     if earlier := _stored_plan(prefix, lock):
         try:
             _finish(earlier, lock)
+            made = {(step.source.url, step.target.url) for step in earlier.shards}
         except LostShardError as error:
             if if_exists != "replace":
                 raise
@@ -221,7 +223,7 @@ def _commit(
             _sweep([step.source.parent for step in earlier.moves], listings, lock, earlier.runs)
         return
     names = next((new for new in sets if new.shards or new.manifest), sets[0]).names
-    plan = _make_plan(publication, if_exists, prefix, listings)
+    plan = _make_plan(publication, if_exists, prefix, listings, made)
     if publication.ledger:
         plan.manifests.append(_staged(names, *publication.ledger))
     lock.check()
@@ -244,14 +246,24 @@ def _commit(
 
 
 def _make_plan(
-    publication: Publication, if_exists: str, prefix: Location, listings: Listings
+    publication: Publication,
+    if_exists: str,
+    prefix: Location,
+    listings: Listings,
+    made: set[tuple[str, str]],
 ) -> CommitPlan:
-    """Plans a commit, and changes nothing: if a shard is lost, the earlier output must stay whole."""
+    """Plans a commit, and changes nothing: if a shard is lost, the earlier output must stay whole.
+
+    `made` has the source and target of each move that is known to be done.
+    """
     sets = publication.sets
     listings.fetch(new.names.directory for new in sets)
     moves = [step for new in sets for step in new.moves]
-    waiting = _waiting(moves, listings, _lost_before_commit)
-    plan = CommitPlan(prefix, [], list(publication.old_ledgers), waiting, [], [])
+    unmade = [step for step in moves if (step.source.url, step.target.url) not in made]
+    waiting = _waiting(unmade, listings, _lost_before_commit)
+    replaced = filter(None, (listings.get(step.target) for step in waiting))
+    old_versions = {relative_name(entry.location, prefix): entry.version for entry in replaced}
+    plan = CommitPlan(prefix, [], list(publication.old_ledgers), waiting, [], [], old_versions)
     # What is in place already is this commit's own work, from an earlier try.
     in_place = {step.target.url for step in moves} - {step.target.url for step in waiting}
     for new in sets:
@@ -306,16 +318,22 @@ def _finish(plan: CommitPlan, lock: Lock) -> None:
         )
 
     listings = Listings()
-    _apply(
-        plan, _waiting(plan.shards, listings, lost), _waiting(plan.manifests, listings, lost), lock
-    )
+    listings.fetch(file.parent for step in plan.shards for file in (step.source, step.target))
+    unproven = [
+        step
+        for step in plan.shards
+        if listings.get(step.source) or not plan.shows_arrival(step, listings.get(step.target))
+    ]
+    shards = _waiting(unproven, listings, lost)
+    _apply(plan, shards, _waiting(plan.manifests, listings, lost), lock)
 
 
 def _apply(plan: CommitPlan, shards: list[Move], manifests: list[Move], lock: Lock) -> None:
     """Carries out a plan. `shards` and `manifests` are its moves that are still to be made."""
     store = plan.prefix.store
     directory = plan.prefix.parent.path
-    renewed = {step.target.url for step in plan.manifests if step not in manifests}
+    renewed = {step.target.url for step in plan.manifests}
+    renewed -= {step.target.url for step in manifests}
     try:
         store.sync_directory(directory)
         # For other readers too, a manifest must never vouch for a mix of old shards and new.

@@ -37,6 +37,8 @@ class CommitPlan:
     old_shards: list[Location]
     """The earlier shards that no move replaces."""
     manifests: list[Move]
+    old_versions: dict[str, str | None] | None = None
+    """By final name, the version of each file that a shard replaces. Version 0.1 did not note them."""
 
     @property
     def location(self) -> Location:
@@ -55,6 +57,18 @@ class CommitPlan:
         """The runs whose temporary files it moves."""
         return {run_of(step.source) for step in self.moves}
 
+    def shows_arrival(self, step: Move, target: Entry | None) -> bool:
+        """Whether a listing is enough to show that a shard was moved, with no need to download it.
+
+        Only this plan's moves write these names. So a file that is not the old one is the new one.
+        """
+        if self.old_versions is None or target is None or not step.target.store.has_whole_files:
+            return False
+        old_version = self.old_versions.get(relative_name(step.target, self.prefix), "")
+        if old_version is None or target.version is None:
+            return False
+        return target.size == step.size and target.version != old_version
+
     def to_json(self) -> bytes:
         def name(file: Location) -> str:
             return relative_name(file, self.prefix)
@@ -71,6 +85,7 @@ class CommitPlan:
             "shards": moves(self.shards),
             "old_shards": list(map(name, self.old_shards)),
             "manifests": moves(self.manifests),
+            "old_versions": self.old_versions,
         }
         # Not orjson, which refuses a file name that is not valid text.
         return json.dumps(document).encode() + b"\n"
@@ -141,6 +156,7 @@ def _parse(document: Any, location: Location) -> CommitPlan:
         moves(document["shards"]),
         list(map(file, document["old_shards"])),
         moves(document["manifests"]),
+        None if document.get("old_versions") is None else dict(document["old_versions"]),
     )
     if plan.location.url != location.url:
         raise ValueError(document["prefix"])

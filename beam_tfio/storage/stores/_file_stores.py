@@ -1,13 +1,17 @@
 """Local disk, SFTP and WebHDFS: stores with directories, where a move is a rename."""
 
 import contextlib
+import errno
 import functools
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from typing import IO
 
 from beam_tfio.storage.stores._store import Client, Store
+
+_CANNOT_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EXDEV)
 
 
 class LocalDisk(Store):
@@ -56,7 +60,16 @@ class LocalDisk(Store):
                 os.remove(scratch)
 
     def rename_or_copy(self, client: Client, source: str, target: str) -> bool:
-        os.replace(source, target)
+        try:
+            os.replace(source, target)
+        except OSError as error:
+            if error.errno not in _CANNOT_RENAME:
+                raise
+            # Some mounted buckets have no rename. The source stays until the copy is whole.
+            with open(source, "rb") as original, open(target, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+                self.make_durable(copy)
+            return False
         return True
 
     def abort(self, stream: IO[bytes]) -> None:

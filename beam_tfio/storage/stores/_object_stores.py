@@ -19,6 +19,7 @@ class ObjectStore(Store):
 
     has_directories = False
     moves_are_certain = True
+    has_whole_files = True
     fetches_ranges = True
 
     def create(self, client: Client, path: str, content: bytes, scratch: str) -> bool:

@@ -34,6 +34,8 @@ class Store:
     """How many clients may be connecting at once."""
     moves_are_certain = False
     """Whether a move that returns has replaced its target. If not, it is checked."""
+    has_whole_files = False
+    """Whether a file appears only once it is whole, and each write gives it a reliable version."""
     fetches_ranges = False
     """Whether `fetch` takes the place of the filesystem's own file objects."""
 

@@ -45,7 +45,6 @@ class SavedModelHandler(ModelHandler[Any, PredictionResult, Any]):
     """Each PredictionResult has the instance, the row that `Predict` would give, and the model's URL.
 
     Args:
-        large_model: Loads one copy for each machine, which its worker processes share.
         max_batch_duration_secs: For streaming: how long Beam may wait to fill a batch.
 
     The other arguments are `Predict`'s.
@@ -55,14 +54,12 @@ class SavedModelHandler(ModelHandler[Any, PredictionResult, Any]):
         self,
         model: Models,
         *,
-        large_model: bool = False,
         max_batch_duration_secs: int | None = None,
         **options: Unpack[ModelOptions],
     ) -> None:
         super().__init__()
         self._options = options
         self._scoring = make_scoring(model, **options)
-        self._large_model = large_model
         self._max_batch_duration_secs = max_batch_duration_secs
 
     def load_model(self) -> _Model:
@@ -109,4 +106,4 @@ class SavedModelHandler(ModelHandler[Any, PredictionResult, Any]):
         return NAMESPACE
 
     def share_model_across_processes(self) -> bool:
-        return self._large_model
+        return any(plan.load_options.is_large for plan in self._scoring.plans)

@@ -16,6 +16,7 @@ from beam_tfio.steps._graph import Stream
 from beam_tfio.steps._running import Duties, Output
 from beam_tfio.transforms._run_step import RunStep
 from beam_tfio.transforms._transform import StepTransform
+from beam_tfio.transforms.runners._sharing import one_for_each_machine
 
 
 class LocalPredictDoFn(RunStep):
@@ -25,7 +26,7 @@ class LocalPredictDoFn(RunStep):
     """
 
     def __init__(self, model: Models, **options: Unpack[ModelOptions]) -> None:
-        scoring = make_scoring(model, **options)
+        scoring = make_scoring(model, **options).for_workers(None, one_for_each_machine)
         super().__init__(_predict.Predict(scoring), Duties(), KnownTypes())
         self._fields = FieldSearch(named_fields(scoring))
 
@@ -80,6 +81,7 @@ class Predict(StepTransform):
         custom_objects: For Keras models.
         allow_code: Lets a Keras file run the Python code stored in it.
         threads: The model's threads in each worker process.
+        large_model: Loads one copy for each machine, which its worker processes share.
         engine: `auto` takes the quickest way that gives the saved graph's answers. `tensorflow`
             runs the graph as it was saved, and `openvino` demands that engine.
         precision: `float32`, or `bfloat16`, which is quicker and changes the answers.

@@ -1,5 +1,6 @@
 """From a scan, or from the elements that name its files, to tasks."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
+from beam_tfio._errors import OptionError
 from beam_tfio._metrics import count_loss
 from beam_tfio.datasets._file_set import FileSet
 from beam_tfio.datasets._registry import FOLDERS
 from beam_tfio.datasets._scan import Scan, ScanReport, report_empty
+from beam_tfio.datasets.formats._folders import read_vocabulary
 from beam_tfio.datasets.ledger._target import Target
 from beam_tfio.records._find import Finder
 from beam_tfio.storage._location import Location, StorageOptions
@@ -37,12 +40,29 @@ class Listing:
         self._path: Path | None = None
         if scan.is_resolved and shares_our_disk(pipeline):
             self._path = put_aside(scan.files)
+        self._labels = _labels_for_workers(scan.options.vocabulary, pipeline)
 
     def files(self, scan: Scan) -> FileSet:
         if self._path is None:
-            return scan.list_files(is_quiet=False)
+            options = dataclasses.replace(scan.options, labels=self._labels)
+            return dataclasses.replace(scan, options=options).list_files(is_quiet=False)
         files: FileSet = fetch_back(self._path)
         return files
+
+
+def _labels_for_workers(
+    vocabulary: Location | None, pipeline: beam.Pipeline
+) -> tuple[str, ...] | None:
+    """A local vocabulary travels with the job. A worker that lacked it would make up its own."""
+    if vocabulary is None or not vocabulary.is_local or shares_our_disk(pipeline):
+        return None
+    labels = read_vocabulary(vocabulary)
+    if labels is None:
+        raise OptionError(
+            f"There is no vocabulary at {vocabulary}, and the workers cannot write to this machine. "
+            "Write it first, or give a URL that they can reach."
+        )
+    return labels
 
 
 class Match(beam.DoFn):

@@ -22,6 +22,8 @@ from beam_tfio.transforms.read._span_tracker import SpanTracker
 
 Read = Callable[[Iterable[Fragment], "pa.Schema | None", Claim | None], Iterator[object]]
 
+_FRAGMENT_BYTES = 32 << 20
+
 
 class Fragments(list[Fragment]):
     """A list that is pickled once. Beam pickles an element after every step, only to measure it."""
@@ -58,11 +60,28 @@ class Task(HoldsSchemas):
         return self.fragments[0].span if self._takes_claims else Span(0, len(self.fragments))
 
     def cut(self) -> list["Task"]:
+        """Cuts a lone file into parts, each of which the runner can divide further."""
         if self.part_bytes is None or len(self.fragments) > 1:
             return [self]
-        parts = enumerate(cut(self.fragments[0], self.part_bytes))
+        (whole,) = self.fragments
+        if whole.file.takes_claims or self.part_bytes <= _FRAGMENT_BYTES:
+            nbytes = self.part_bytes
+            fragments = cut(whole, nbytes)
+            per_part = 1
+        else:
+            # A fragment of a table cannot be divided, so a large part is made of several.
+            nbytes = _FRAGMENT_BYTES
+            fragments = cut(whole, nbytes)
+            parts = 1 + (whole.entry.size or 0) // self.part_bytes
+            per_part = max(1, len(fragments) // parts)
         return [
-            dataclasses.replace(self, index=(*self.index, i), fragments=[part]) for i, part in parts
+            dataclasses.replace(
+                self,
+                index=(*self.index, start),
+                fragments=fragments[start : start + per_part],
+                part_bytes=nbytes,
+            )
+            for start in range(0, len(fragments), per_part)
         ]
 
     def bytes_in(self, span: Span) -> int:

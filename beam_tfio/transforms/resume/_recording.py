@@ -10,6 +10,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
+from apache_beam.transforms.resources import merge_resource_hints
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfio._errors import OptionError
@@ -31,18 +32,22 @@ _WHAT_IT_TAKES = (
 )
 
 
-def job_of(steps: Any, pipeline: beam.Pipeline) -> Job:
-    """Takes a transform, or a function that applies transforms to the pipeline that it is given."""
+def job_and_hints_of(steps: Any, pipeline: beam.Pipeline) -> tuple[Job, dict[str, bytes]]:
+    """Takes a transform, or a function that applies transforms to the pipeline that it is given.
+
+    One Beam step runs the whole job, so it gets the resource hints of all of the transforms.
+    """
     recorder = _Recorder(pipeline.runner, pipeline.options)
     job = recorder.record(steps, None)
     scans = [node.operation for node in job.scan_nodes if isinstance(node.operation, Scan)]
     output = next((scan.options.unseen_by for scan in scans if scan.options.unseen_by), None)
     if output is None:
-        return job
+        return job, recorder.hints
     # Which files are read depends on the sink, and the steps' types on those files. So the steps are
     # applied once to learn the sink, and once more with their files.
     target = target_to_follow(job.pending, output) or output
-    return dataclasses.replace(recorder.record(steps, target), recipe=job.pending.recipe)
+    job = dataclasses.replace(recorder.record(steps, target), recipe=job.pending.recipe)
+    return job, recorder.hints
 
 
 class _Recorded(PCollection):  # type: ignore[misc]
@@ -53,6 +58,7 @@ class _Recorder(beam.Pipeline):
     def record(self, steps: Any, target: Target | None) -> Job:
         """`target` is for a reader that has `unseen_by`. Without it, such a reader is left unresolved."""
         self._target = target
+        self.hints: dict[str, bytes] = {}
         self.jobs: list[Job] = []
         self.streams: list[Stream] = []
         _ = self | steps if isinstance(steps, beam.PTransform) else steps(self)
@@ -64,6 +70,7 @@ class _Recorder(beam.Pipeline):
 
     def apply(self, transform: Any, pvalueish: Any = None, label: str | None = None) -> Any:
         transform = without_label(transform)
+        self.hints = merge_resource_hints(self.hints, transform.get_resource_hints())
         given = PBegin(self) if pvalueish is None or pvalueish is self else pvalueish
         if isinstance(transform, (JobTransform, beam.ParDo, beam.Flatten)):
             result = self._value_of(transform, each_of(given, _Recorded, lambda one: one.stream))

@@ -1,6 +1,6 @@
 """Resumable, and the Beam steps of a job that can be resumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -12,7 +12,7 @@ from beam_tfio.steps.resuming._resumable_job import DoneTask, ResumableJob, prep
 from beam_tfio.steps.resuming._tasks import ResumableTask, TaskRunner, tasks_of
 from beam_tfio.transforms.read._expanding import spread
 from beam_tfio.transforms.read._matching import Listing, start_reading
-from beam_tfio.transforms.resume._recording import job_of
+from beam_tfio.transforms.resume._recording import job_and_hints_of
 from beam_tfio.transforms.runners._capabilities import parallelism, workers_of
 from beam_tfio.transforms.write._committing import committer, plan_then_commit
 
@@ -39,12 +39,16 @@ class Resumable(beam.PTransform[PBegin, PCollection]):
 
     def expand(self, begin: PBegin) -> PCollection:
         pipeline = begin.pipeline
-        resumable = prepare_to_resume(job_of(self._steps, pipeline), parallelism(pipeline))
-        return run_resumable(pipeline, resumable, self._interval)
+        job, hints = job_and_hints_of(self._steps, pipeline)
+        resumable = prepare_to_resume(job, parallelism(pipeline))
+        return run_resumable(pipeline, resumable, self._interval, hints)
 
 
 def run_resumable(
-    pipeline: beam.Pipeline, resumable: ResumableJob | None, interval: float
+    pipeline: beam.Pipeline,
+    resumable: ResumableJob | None,
+    interval: float,
+    hints: Mapping[str, bytes],
 ) -> PCollection:
     """Gives the paths that were written. None stands for a job that is complete already."""
     if resumable is None:
@@ -54,8 +58,9 @@ def run_resumable(
     tasks = pipeline | beam.Impulse() | "Tasks" >> make_tasks
     workers = workers_of(pipeline)
     run = beam.ParDo(RunTask(resumable, interval, workers)).with_output_types(Any)
+    run.get_resource_hints().update(hints)
     done = spread(tasks, ResumableTask.cut, workers.parallelism) | "Run" >> run
-    side_inputs = [beam.pvalue.AsList(done)]
+    side_inputs = [beam.pvalue.AsIter(done)]
     return plan_then_commit(
         pipeline, resumable.plan_commit, side_inputs, committer(resumable.pending)
     )

@@ -7,12 +7,15 @@ from apache_beam.options.pipeline_options import (
     FlinkRunnerOptions,
     PortableOptions,
     StandardOptions,
+    WorkerOptions,
 )
 
 from beam_tfio._threads import cores
 from beam_tfio.steps._step import Workers
+from beam_tfio.transforms.runners._sharing import one_for_each_machine
 
 _ASSUMED_CLUSTER_SLOTS = 64
+_ASSUMED_CORES = 4
 
 
 def runner_name(pipeline: beam.Pipeline) -> str:
@@ -49,6 +52,11 @@ def parallelism(pipeline: beam.Pipeline) -> int:
         return pipeline.options.view_as(DirectOptions).direct_num_workers or cores()
     if is_on_this_machine(pipeline):
         return cores()
+    if is_dataflow(pipeline):
+        # Its workers are whole machines, and it adds more of them as the job runs.
+        pool = pipeline.options.view_as(WorkerOptions)
+        machines = max(pool.num_workers or 0, pool.max_num_workers or 0)
+        return max(_ASSUMED_CLUSTER_SLOTS, machines * _ASSUMED_CORES)
     stated = pipeline.options.view_as(FlinkRunnerOptions).parallelism
     return stated if stated and stated > 0 else _ASSUMED_CLUSTER_SLOTS
 
@@ -66,4 +74,4 @@ def threads_for_model(pipeline: beam.Pipeline) -> int | None:
 
 
 def workers_of(pipeline: beam.Pipeline) -> Workers:
-    return Workers(parallelism(pipeline), threads_for_model(pipeline))
+    return Workers(parallelism(pipeline), threads_for_model(pipeline), one_for_each_machine)

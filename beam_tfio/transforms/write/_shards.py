@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -10,6 +10,7 @@ import numpy as np
 from apache_beam.pvalue import PCollection
 
 from beam_tfio._blocks import Block
+from beam_tfio._grouping import Grouper
 from beam_tfio.datasets.writing._destination import Destination
 from beam_tfio.steps._job import Write
 from beam_tfio.steps._writing import WriteShards, Writing
@@ -17,6 +18,10 @@ from beam_tfio.transforms._graph import BeamGraph
 from beam_tfio.transforms._reporting import display_items
 from beam_tfio.transforms._spilling import grouped, values_in
 from beam_tfio.transforms._windows import NO_TIME
+from beam_tfio.transforms.runners._capabilities import shares_our_disk
+from beam_tfio.transforms.write._parking import Parked, park
+
+_PARKED_BYTES = 32 << 20
 
 
 def write_shards(graph: BeamGraph, write: Write) -> PCollection:
@@ -27,8 +32,44 @@ def write_shards(graph: BeamGraph, write: Write) -> PCollection:
         return graph.output(write.encoded.then(WriteShards(destination), label=label))
     deal = beam.ParDo(_DealBlocks(destination.num_shards)).with_output_types(tuple[int, Block])
     dealt = graph.output(write.encoded) | f"{write.label}Deal" >> deal
+    if not shares_our_disk(graph.pipeline):
+        park_shuffled = beam.ParDo(_ParkShuffled(destination)).with_output_types(tuple[int, Any])
+        dealt |= f"{write.label}ParkShuffled" >> park_shuffled
     groups = grouped(dealt, f"{write.label}GroupByShard", int)
     return groups | label >> beam.ParDo(_WriteGroups(destination))
+
+
+class _ParkShuffled(beam.DoFn):
+    """A shard's blocks reach its writer in any order, and shuffled rows must keep theirs.
+
+    A shard may fit neither in a worker's memory nor on its disk. So runs of blocks wait in the
+    output's store, and the writer sorts only their references. The commit sweeps them up.
+    """
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+
+    def start_bundle(self) -> None:
+        self._held = Grouper(_PARKED_BYTES, belong_together=_continues)
+
+    def process(self, pair: Any) -> Iterable[Any]:
+        if pair[1].rank is None:
+            return [pair]
+        return map(self._parked, self._held.add(pair, pair[1].nbytes))
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return (NO_TIME.stamp(self._parked(run)) for run in self._held.drain())
+
+    def _parked(self, run: list[tuple[int, Block]]) -> tuple[int, Parked]:
+        blocks = [block for _, block in run]
+        return run[0][0], park(blocks, self._destination.names(), blocks[0].rank)
+
+
+def _continues(last: Any, new: Any) -> bool:
+    """Whether no other block can belong between these two in their shard."""
+    before = last[1].rank
+    after = new[1].rank
+    return bool(last[0] == new[0] and after.start in (before.start, before.stop))
 
 
 class _WriteGroups(beam.DoFn):
@@ -52,8 +93,10 @@ class _WriteGroups(beam.DoFn):
         first = next(blocks)
         blocks = itertools.chain([first], blocks)
         in_order = sorted(blocks, key=lambda block: block.rank or ()) if first.rank else blocks
-        for block in values_in(in_order):
-            self._writing.write(block)
+        for value in values_in(in_order):
+            is_parked = isinstance(value, Parked)
+            for block in value.fetch(self._destination.names()) if is_parked else [value]:
+                self._writing.write(block)
         self._writing.end_run(group[0])
 
     def finish_bundle(self) -> Iterator[Any]:

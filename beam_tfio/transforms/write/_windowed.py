@@ -36,9 +36,12 @@ from beam_tfio.transforms._reporting import display_items, report_written
 from beam_tfio.transforms._run_step import apply_with_outputs, tagged
 from beam_tfio.transforms._transform import RowsAndFailures
 from beam_tfio.transforms._windows import PANE, TIMESTAMP, WINDOW
+from beam_tfio.transforms.write._parking import Parked, park
 
 _WINDOW_TEMPLATE = "-W" + DEFAULT_TEMPLATE
 _REMEMBERED_WINDOWS = 10_000
+# Dataflow's Streaming Engine refuses an element of 80 MB, and its job then retries for ever.
+_MOST_ELEMENT_BYTES = 64 << 20
 
 
 def write_unbounded(
@@ -52,7 +55,7 @@ def write_unbounded(
         rows = rows.node_for(encoder, Duties(budget, counts_good_rows=False), "Encode").stream
     # This node stands for all that `_WritePane` does with the rows.
     node = rows.node_for(PrepareRows(destination), Duties(budget))
-    deal = beam.ParDo(_DealElements(destination.num_shards)).with_output_types(tuple[int, Any])
+    deal = beam.ParDo(_DealElements(destination)).with_output_types(tuple[int, Any])
     panes = graph.elements(rows) | "Deal" >> deal | "GroupByShard" >> beam.GroupByKey()
     # Each pane is committed alone, in the step that writes it: its name follows from the window,
     # shard and pane, so a retry only replaces it. Grouping again would go through the user's
@@ -113,8 +116,9 @@ def in_windows(elements: PCollection, triggering_frequency: int | None) -> PColl
 class _DealElements(beam.DoFn):
     """Gives `(shard, (hash, element))`. By its hash, a replayed element goes to the same shard."""
 
-    def __init__(self, shards: int) -> None:
-        self._shards = shards
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._shards = destination.num_shards
 
     def start_bundle(self) -> None:
         self._announced: set[BoundedWindow] = set()
@@ -122,7 +126,10 @@ class _DealElements(beam.DoFn):
     def process(
         self, element: Any, timestamp: Timestamp = TIMESTAMP, window: BoundedWindow = WINDOW
     ) -> Iterator[Any]:
-        hashed = _hash_of(element, timestamp)
+        content = _content_of(element, timestamp)
+        hashed = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
+        if len(content) > _MOST_ELEMENT_BYTES:
+            element = park(element, self._destination.names())
         shard = hashed % self._shards
         yield shard, (hashed, element)
         if self._shards > 1 and window not in self._announced:
@@ -132,11 +139,10 @@ class _DealElements(beam.DoFn):
             yield from ((other, ()) for other in range(self._shards) if other != shard)
 
 
-def _hash_of(element: Any, timestamp: Timestamp) -> int:
+def _content_of(element: Any, timestamp: Timestamp) -> bytes:
     if isinstance(element, Message):  # Its pickle has its maps in a new order each time.
         element = element.SerializeToString(deterministic=True)
-    content = pickle.dumps((timestamp.micros, element))
-    return int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
+    return pickle.dumps((timestamp.micros, element))
 
 
 class _WritePane(beam.DoFn):
@@ -165,7 +171,7 @@ class _WritePane(beam.DoFn):
             nonlocal digest
             for hashed, element in filter(None, itertools.chain([first], items)):
                 digest += hashed
-                yield element
+                yield element.fetch(names) if isinstance(element, Parked) else element
 
         for output in self._encoded(gather(elements())):
             if output.name == MAIN:
