@@ -17,6 +17,9 @@ from ._protos.example_pb2 import Example as Example
 from ._protos.example_pb2 import SequenceExample as SequenceExample
 from .datasets.access._dataset import Dataset as Dataset
 from .datasets.access._dataset import open_dataset as open_dataset
+from .datasets.access._loader import Loader as Loader
+from .datasets.access._mixture import Mixture as Mixture
+from .datasets.access._mixture import mix as mix
 from .events._rows import Audio as Audio
 from .events._rows import Histogram as Histogram
 from .events._rows import HParams as HParams
@@ -42,6 +45,7 @@ from .transforms._steps import ErrorBudget as ErrorBudget
 from .transforms._steps import Explode as Explode
 from .transforms._steps import Limit as Limit
 from .transforms._steps import MapBatches as MapBatches
+from .transforms._steps import Pack as Pack
 from .transforms._steps import Sample as Sample
 from .transforms._steps import Select as Select
 from .transforms._steps import Shuffle as Shuffle
@@ -60,11 +64,13 @@ from .transforms.predict._transforms import Predict as Predict
 from .transforms.read._sources import ReadAllFromTable as ReadAllFromTable
 from .transforms.read._sources import ReadAllFromTFRecord as ReadAllFromTFRecord
 from .transforms.read._sources import ReadExamples as ReadExamples
+from .transforms.read._sources import ReadFromArrayRecord as ReadFromArrayRecord
 from .transforms.read._sources import ReadFromFixedLengthRecords as ReadFromFixedLengthRecords
 from .transforms.read._sources import ReadFromFolders as ReadFromFolders
 from .transforms.read._sources import ReadFromTable as ReadFromTable
 from .transforms.read._sources import ReadFromTFRecord as ReadFromTFRecord
 from .transforms.resume._resumable import Resumable as Resumable
+from .transforms.write._sinks import WriteToArrayRecord as WriteToArrayRecord
 from .transforms.write._sinks import WriteToExamples as WriteToExamples
 from .transforms.write._sinks import WriteToTable as WriteToTable
 from .transforms.write._sinks import WriteToTFRecord as WriteToTFRecord

@@ -15,6 +15,7 @@ from beam_tfio._errors import OptionError
 from beam_tfio.columns._schema_files import SchemaLike, load_schema
 from beam_tfio.events._rows import ROW_TYPES
 from beam_tfio.model._options import Models
+from beam_tfio.steps._step import Description
 from beam_tfio.steps._user_functions import load_function
 from beam_tfio.transforms._transform import Tolerant
 from beam_tfio.transforms.yaml import _rows
@@ -214,7 +215,8 @@ class _OneStep(beam.PTransform[Any, Any]):
             return _rows.apply_with_errors(
                 rows, self._step, self._error_handling, lambda kept: kept
             )
-        types = self._step.step.output_types(_rows.types_of(rows))
+        given = _rows.types_of(rows)
+        types = self._step.step.fitted_to(Description(given)).output_types(given)
         finish = functools.partial(with_schema, schema=types.schema, is_exact=types.is_exact)
         return _rows.apply_with_errors(rows, self._step, self._error_handling, finish)
 
@@ -225,6 +227,7 @@ def _yaml_form(transform: Any) -> type[_OneStep]:
 
 
 Explode = _yaml_form(beam_tfio.Explode)
+Pack = _yaml_form(beam_tfio.Pack)
 Sample = _yaml_form(beam_tfio.Sample)
 Shuffle = _yaml_form(beam_tfio.Shuffle)
 Split = _yaml_form(beam_tfio.Split)

@@ -137,7 +137,7 @@ def _shuffle_seconds_per_gib(total_bytes):
 
     seconds = per_gib(hash_and_deal, 240 * block.nbytes) + per_gib(scatter, count * small.nbytes)
     bucket_bytes = sum(piece.rows.nbytes for piece in first_bucket)
-    return seconds + per_gib(lambda: list(_shuffle.sort(0, first_bucket)), bucket_bytes)
+    return seconds + per_gib(lambda: list(step.sort(0, first_bucket)), bucket_bytes)
 
 
 def shuffle_cost(setting):

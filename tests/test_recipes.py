@@ -1,5 +1,7 @@
 """The manual's worked examples give the right values."""
 
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,8 @@ from tests.events.logs import point, write_log, write_trial
 from tests.support.manual import EXAMPLES, ROOT, run_examples, run_section, section_of
 from tests.support.models import export, picture, spec
 from tests.support.oracles import json_lines
+from tests.support.programs import wait_for
+from tests.support.stores import free_port
 
 RANDOM = np.random.default_rng(0)
 
@@ -195,6 +199,50 @@ def test_a_loader_in_two_processes():
     assert total == sum(
         2 * row["id"] / 1024 + 1 for row in beam_tfio.open_dataset("out/data-train-*")
     )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_in_empty_directory")
+def test_texts_to_a_jax_model_that_is_killed_and_resumes():
+    texts = (f"the text number {n} ends here. " * (1 + n % 5) for n in range(3000))
+    Path("texts.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in texts))
+    run_section("training.md", "From texts to a JAX cluster")
+
+    def start(checkpoint):
+        command = [sys.executable, ROOT / "pipelines/train_jax.py", "out/packed-*", checkpoint]
+        command += ["--hosts=2", f"--coordinator=127.0.0.1:{free_port()}"]
+        options = {
+            "stdout": subprocess.PIPE,
+            "text": True,
+            "env": os.environ | {"JAX_PLATFORMS": "cpu"},
+        }
+        return [subprocess.Popen([*command, f"--host={host}"], **options) for host in range(2)]
+
+    def trained(checkpoint):
+        hosts = start(checkpoint)
+        shown, _ = (host.communicate(timeout=120)[0] for host in hosts)
+        assert [host.returncode for host in hosts] == [0, 0]
+        return np.load(checkpoint)["table"], shown
+
+    hosts = start("killed.npz")
+    try:
+        wait_for(Path("killed.npz").exists)
+    finally:
+        for host in hosts:
+            host.kill()
+            host.communicate()
+    resumed, shown = trained("killed.npz")
+    assert "Resuming at epoch 0" in shown
+    assert float(shown.split()[-1]) < 1.5
+    assert np.array_equal(resumed, trained("whole.npz")[0])
+
+
+@pytest.mark.usefixtures("training_set")
+def test_resuming_mixing_and_random_access():
+    names = run_section("training.md", "Epochs, hosts and resuming")
+    assert 1 + len(names["rest"]) == names["loader"].batch_count
+    assert sum(map(len, run_section("training.md", "Mixing sets")["batches"])) == 1000
+    assert [row["id"] for row in run_section("training.md", "Random access")["rows"]] == [7, 3]
 
 
 @pytest.mark.usefixtures("training_set")

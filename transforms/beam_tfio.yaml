@@ -20,3 +20,4 @@
     TfioWriteToTable: beam_tfio.yaml_transforms.WriteToTable
     TfioWriteToEvents: beam_tfio.yaml_transforms.WriteToEvents
     TfioExplode: beam_tfio.yaml_transforms.Explode
+    TfioPack: beam_tfio.yaml_transforms.Pack

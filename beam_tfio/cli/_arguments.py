@@ -86,7 +86,10 @@ def idle_flags(arguments: argparse.Namespace) -> list[tuple[str, str]]:
     if given.get("--on-corrupt") != "skip":
         idle["--max-corrupt"] = "without --on-corrupt skip"
     is_format_by_name = getattr(arguments, "single_file", False) and "--format" not in given
-    if getattr(arguments, "format", None) != "tfrecord" and not is_format_by_name:
+    if (
+        getattr(arguments, "format", None) not in ("tfrecord", "array-record")
+        and not is_format_by_name
+    ):
         idle["--floats"] = "without --format tfrecord"
     return [(flag, reason) for flag, reason in idle.items() if flag in given]
 
@@ -100,7 +103,9 @@ def _add_convert(commands: Commands) -> None:
         "convert --input data.csv --output out/data --split train=0.8,eval=0.2",
         runs_pipeline=True,
     )
-    writing = add_job(flags, ("tfrecord", "jsonl", "csv", "tsv", "parquet"), "gzip for tfrecord")
+    writing = add_job(
+        flags, ("tfrecord", "array-record", "jsonl", "csv", "tsv", "parquet"), "gzip for tfrecord"
+    )
     sizes = writing.exclusive_group()
     sizes.value("--shard-size", "SIZE", "as stored (default: 128MiB)", _values.size)
     sizes.positive("--num-shards", "exactly N files for each split")

@@ -11,7 +11,7 @@ from beam_tfio.cli._terminal import complain, pass_on, tell
 from beam_tfio.cli._values import storage_options
 from beam_tfio.datasets._detection import format_by_name
 from beam_tfio.datasets._patterns import InputPatterns
-from beam_tfio.datasets._registry import FIXED_LENGTH, RECORDS
+from beam_tfio.datasets._registry import ARRAY_RECORD, FIXED_LENGTH, RECORDS
 from beam_tfio.datasets.ledger._target import APPEND, FAIL, REPLACE, SYNC
 from beam_tfio.jobs._input import Input
 from beam_tfio.jobs._output import Output
@@ -109,6 +109,8 @@ def output_format(arguments: Namespace) -> str:
         name = without_codec_extension(arguments.output)
         if name.endswith((".tfrecord", ".tfrecords")):
             return RECORDS
+        if name.endswith((".array_record", ".arrayrecord")):
+            return ARRAY_RECORD
         if (named := format_by_name(name)) in TABLE_FORMATS:
             return str(named)
     return str(arguments.format)

@@ -76,7 +76,9 @@ def add_predict(commands: Commands) -> None:
     _add_pictures(flags.group("pictures"))
 
     writing = add_job(
-        flags, ("jsonl", "csv", "tsv", "parquet", "tfrecord", "prediction-log"), "none"
+        flags,
+        ("jsonl", "csv", "tsv", "parquet", "tfrecord", "array-record", "prediction-log"),
+        "none",
     )
     _add_results(flags.group("predictions"))
     writing.switch("--with-source", "add each row's source_file and source_offset")

@@ -6,7 +6,7 @@ from argparse import BooleanOptionalAction
 from beam_tfio.cli import _values
 from beam_tfio.cli._flags import Commands, Flags, add_parser
 from beam_tfio.cli._step_flags import STEP_FLAGS
-from beam_tfio.datasets._registry import FOLDERS, RECORDS, TABLES
+from beam_tfio.datasets._registry import ARRAY_RECORD, FOLDERS, RECORDS, TABLES
 
 PATTERN_HELP = "a file, directory, glob or name@N, on any fsspec filesystem"
 CODECS = ("none", "gzip", "zlib", "zstd", "bzip2", "xz")
@@ -64,7 +64,9 @@ def add_job(flags: Flags, formats: tuple[str, ...], default_codec: str) -> Flags
     reading = flags.group("input")
     reading.value("--input", "PATTERN", PATTERN_HELP, required=True, nargs="+", action="extend")
     reading.add(
-        "--input-format", choices=(RECORDS, *TABLES, FOLDERS), help="default: from the files"
+        "--input-format",
+        choices=(RECORDS, ARRAY_RECORD, *TABLES, FOLDERS),
+        help="default: from the files",
     )
     add_reading(reading)
     tables = add_table_reading(flags)

@@ -21,6 +21,9 @@ STEP_FLAGS = {
     "explode": StepFlag(
         "_explode:Explode", "[INDEX=]a,b", "give a row for each item of these lists"
     ),
+    "pack": StepFlag(
+        "_pack:Pack", "COLUMN=LENGTH", "shuffle lists of tokens into rows of one length"
+    ),
     "map": StepFlag("_map_batches:MapBatches", "MODULE:FUNCTION", "call it on each pyarrow.Table"),
 }
 

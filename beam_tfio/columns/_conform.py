@@ -79,8 +79,9 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         present = array if nulls is None else array.fill_null(pa.scalar(0).cast(source))
         dtype = numpy_dtype(target)
         return pa.array(cast_numbers(present.to_numpy(zero_copy_only=False), dtype), mask=nulls)
-    if types.is_floating(source) and types.is_decimal(target):
-        return array.cast(pa.string()).cast(target)  # Unlike a float, text is never rounded.
+    if (types.is_floating(source) or types.is_integer(source)) and types.is_decimal(target):
+        # Arrow would round a float, and judge an integer by its type and not by its value.
+        return array.cast(pa.string()).cast(target)
     if types.is_decimal(source) and types.is_floating(target):
         floats = array.cast(pa.string()).cast(target)
         if not floats.cast(pa.string()).cast(source).equals(array):

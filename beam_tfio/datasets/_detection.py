@@ -25,6 +25,7 @@ from beam_tfio.datasets._registry import (
 from beam_tfio.datasets.layouts._directories import Directories
 from beam_tfio.datasets.ledger._inputs import stored_url
 from beam_tfio.datasets.ledger._scope import InputScope
+from beam_tfio.records._array_record import ARRAY_RECORD, MAGIC, is_array_record
 from beam_tfio.records._find import Finder, InputFile
 from beam_tfio.records._framing import starts_with_header
 from beam_tfio.storage._codecs import without_codec_extension
@@ -166,6 +167,8 @@ class InputListing:
                 )
             return IN_TABLE, list(files)
         files = self._finder.with_tails_checked(files)
+        if self.options.is_array_record:
+            return RECORDS, _as_array_records(files)
         # Among record files, a stray one is named when it is read.
         if asked not in (None, ANY_TABLE, *TABLES) or not files:
             return (TEXT if asked == ANY_TABLE else asked) or RECORDS, files + self._notes
@@ -173,6 +176,8 @@ class InputListing:
         index = next((index for index, file in enumerate(files) if file.entry.size != 0), 0)
         first = dataclasses.replace(files[index], entry=with_content(files[index].entry))
         files[index] = first
+        if asked is None and (is_array_record(first) or _has_array_record_magic(first)):
+            return RECORDS, files if is_array_record(first) else _as_array_records(files)
         if asked is None and not _is_table(first):
             return RECORDS, files + self._notes
         return _table_format(files, first, asked if asked in TABLES else None), files
@@ -276,6 +281,14 @@ def _head(file: InputFile) -> bytes:
         return next(sniffed(peek_chunks(file.entry))[1], b"")
     except StreamError:
         return b""
+
+
+def _has_array_record_magic(file: InputFile) -> bool:
+    return not file.file_format and _head(file).startswith(MAGIC)
+
+
+def _as_array_records(files: Sequence[InputFile]) -> list[InputFile]:
+    return [dataclasses.replace(one, file_format=one.file_format or ARRAY_RECORD) for one in files]
 
 
 def _holds_records(file: InputFile) -> bool:

@@ -18,6 +18,7 @@ from beam_tfio.datasets._options import InputOptions
 from beam_tfio.datasets._registry import FOLDERS, RECORDS, TEXT, reader_of
 from beam_tfio.datasets._scanning import fetched, read_fragments, survey_fragments
 from beam_tfio.datasets.ledger._comparison import Comparison
+from beam_tfio.records._array_record import ARRAY_RECORD, is_array_record
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.records._find import Finder
 from beam_tfio.storage._location import Location
@@ -41,6 +42,8 @@ class FileSet:
         self.extras = listing.extras
         self.partition_schema = listing.partition_schema
         self._choose_files(listing, comparison)
+        if self.format == RECORDS and any(map(is_array_record, self.inputs)):
+            self.extras.add(ARRAY_RECORD)
         self._check_options()
         self._following = comparison and (listing, comparison)
 

@@ -21,6 +21,8 @@ from beam_tfio.tables._options import TableOptions
 class InputOptions(HoldsSchemas):
     format: str | None = None
     """None finds it from the files."""
+    is_array_record: bool = False
+    """Whether record files are ArrayRecord's, whatever their names."""
     schema: pa.Schema | None = None
     """The types of some or all of the columns."""
     columns: tuple[str, ...] | None = None

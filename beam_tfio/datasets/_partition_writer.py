@@ -65,7 +65,7 @@ def partitioned(block: Block, file_format: ShardFormat, by: Sequence[str]) -> Pa
     A table's files leave the keys out, as in Hive. Records stay whole, for TensorFlow's sake.
     """
     values: Block
-    if file_format.name == RecordFormat.name:
+    if isinstance(file_format, RecordFormat):
         values = as_records(block)
         keys = _keys_in(values, by)
     else:

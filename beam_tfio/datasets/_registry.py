@@ -14,6 +14,8 @@ class Format(NamedTuple):
 
 
 RECORDS = "tfrecord"
+ARRAY_RECORD = "array-record"
+"""Once its files are marked as such, it is read as RECORDS."""
 FOLDERS = "folders"
 FIXED_LENGTH = "fixed-length"
 TEXT = "text"

@@ -29,7 +29,14 @@ from beam_tfio.datasets._file_set import FileSet
 from beam_tfio.datasets._loaded_files import with_content_column
 from beam_tfio.datasets._options import InputOptions
 from beam_tfio.datasets._patterns import InputPatterns
-from beam_tfio.datasets._registry import ANY_TABLE, FIXED_LENGTH, FOLDERS, RECORDS, TABLES
+from beam_tfio.datasets._registry import (
+    ANY_TABLE,
+    ARRAY_RECORD,
+    FIXED_LENGTH,
+    FOLDERS,
+    RECORDS,
+    TABLES,
+)
 from beam_tfio.datasets._scanning import read_fragments, with_shard_checked
 from beam_tfio.datasets.layouts._snapshots import TableVersion
 from beam_tfio.datasets.ledger._comparison import Changes
@@ -146,7 +153,8 @@ class Scan(HoldsSchemas):
     @property
     def extras(self) -> set[str]:
         """The package's extras that workers need for it, as far as its files have shown that."""
-        return self.files.extras if self.files else set()
+        named = {ARRAY_RECORD} if self.options.is_array_record else set()
+        return named | (self.files.extras if self.files else set())
 
     def following(self, target: Target | None) -> Self:
         """The same scan, reading only the files that this output needs."""

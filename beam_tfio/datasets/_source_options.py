@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypedDict
 from beam_tfio._options import Default, column_names, defaults_of
 from beam_tfio.columns._schema_files import SchemaLike, load_schema
 from beam_tfio.datasets._options import InputOptions
+from beam_tfio.datasets._registry import ARRAY_RECORD, RECORDS
 from beam_tfio.datasets.ledger._target import Target
 from beam_tfio.records._damage import MAX_CORRUPT, ReadOptions
 from beam_tfio.records._decoder import MAX_RECORD_BYTES
@@ -101,7 +102,8 @@ def input_options(file_format: str | None, given: Mapping[str, Any]) -> InputOpt
     roots = locations_of(options["load_files_from"], None) if options["load_files_from"] else []
     output = location("unseen_by")
     return InputOptions(
-        format=file_format,
+        format=RECORDS if file_format == ARRAY_RECORD else file_format,
+        is_array_record=file_format == ARRAY_RECORD,
         schema=load_schema(options["schema"], storage),
         columns=column_names(options["columns"]),
         partitioning=options["partitioning"],

@@ -7,7 +7,7 @@ from beam_tfio._errors import DataError, OptionError
 from beam_tfio.datasets.ledger._target import Recipe
 from beam_tfio.jobs._builder import JobBuilder
 from beam_tfio.jobs._input import Input
-from beam_tfio.jobs._output import RECORDS, Output
+from beam_tfio.jobs._output import Output
 from beam_tfio.jobs._row_steps import DryRun, RowOptions
 from beam_tfio.jobs.launch._channel import Channel
 from beam_tfio.jobs.launch._run import Execution, Launch, Outcome
@@ -49,7 +49,9 @@ def run_convert(request: ConvertRequest, execution: Execution) -> Outcome:
     check_convert(request)
     with Launch(execution) as launch:
         places = [*source.places_read, output.names().directory]
-        prepare_workers(launch.pipeline, places, extras=[*source.extras, *request.rows.extras])
+        prepare_workers(
+            launch.pipeline, places, extras=[*source.extras, *request.rows.extras, *output.extras]
+        )
         interval = output.checkpoint_interval
         source.leaves_types_to_workers = not is_on_this_machine(launch.pipeline) and not interval
         return launch.run(convert_job(request, launch.channel), output.location, interval)
@@ -60,7 +62,7 @@ def convert_job(request: ConvertRequest, channel: Channel | None) -> Job:
     output = request.output
     options = request.rows
     changes_records = options.needs_columns or request.sequences
-    is_copy = output.format == RECORDS and source.can_be_copied and not changes_records
+    is_copy = output.holds_records and source.can_be_copied and not changes_records
     old_names = {new: old for old, new in options.rename.items()}
     by = [old_names.get(name, name) for name in request.split_by]
     steps: list[Step] = []
@@ -82,7 +84,7 @@ def convert_job(request: ConvertRequest, channel: Channel | None) -> Job:
         sets = builder.outputs_of(sets[0], Split(request.splits, by=by, seed=request.split_seed))
     sets = [builder.then(one, after_split) for one in sets]
     encoder = None
-    if output.format == RECORDS and not is_copy:
+    if output.holds_records and not is_copy:
         encoder = EncodeExamples(floats=request.floats, sequences=request.sequences)
     return builder.job(dict(zip(output.parts, sets, strict=True)), encoder, request.recipe())
 
@@ -92,7 +94,7 @@ def check_convert(request: ConvertRequest) -> None:
         raise OptionError("--split-by needs --split, as in --split train=0.8,eval=0.2.")
     if request.split_seed is not None and not request.splits and request.rows.sample is None:
         raise OptionError("--split-seed needs --split or --sample. For --shuffle, use --seed.")
-    if request.sequences and request.output.format != RECORDS:
+    if request.sequences and not request.output.holds_records:
         raise OptionError(
             "--sequences says how Examples store lists. Leave it out, or write tfrecord."
         )

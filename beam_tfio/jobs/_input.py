@@ -27,6 +27,7 @@ from beam_tfio.datasets._scan import SOURCE_KEY, Scan, sample_schema_of
 from beam_tfio.datasets.ledger._comparison import Comparison
 from beam_tfio.datasets.ledger._target import Target
 from beam_tfio.jobs._row_steps import RowOptions
+from beam_tfio.records._array_record import is_array_record
 from beam_tfio.records._find import InputFile
 from beam_tfio.records._spans import is_splittable
 from beam_tfio.storage._location import Location
@@ -94,7 +95,7 @@ class Input:
     @property
     def extras(self) -> set[str]:
         """The package's extras that workers need to list and read it."""
-        return self._listing.extras
+        return self._set.extras
 
     @property
     def known_rows(self) -> int | None:
@@ -167,7 +168,12 @@ class Input:
             )
         if options.format is None:  # Workers on a cluster list the files, and need not guess again.
             is_table = kind in (TEXT, IN_TABLE, *TABLES)
-            options = dataclasses.replace(options, format=ANY_TABLE if is_table else kind)
+            options = dataclasses.replace(
+                options,
+                format=ANY_TABLE if is_table else kind,
+                is_array_record=bool(self._set.inputs)
+                and all(map(is_array_record, self._set.inputs)),
+            )
         scan = Scan(
             self._patterns,
             options,

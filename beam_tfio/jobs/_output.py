@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_tfio._errors import OptionError, OutputExistsError
+from beam_tfio.datasets._registry import ARRAY_RECORD
 from beam_tfio.datasets.ledger._entries import Ledger
 from beam_tfio.datasets.ledger._opening import open_ledger
 from beam_tfio.datasets.ledger._target import APPEND, FAIL, REPLACE, SYNC, Recipe, Target
@@ -16,6 +17,7 @@ from beam_tfio.datasets.writing._destination import (
 )
 from beam_tfio.records._find import FAILURES_PART, InputFile
 from beam_tfio.records._manifest import manifest_of
+from beam_tfio.records._writer import RECORD_FORMATS
 from beam_tfio.storage._codecs import CODECS, Compression
 from beam_tfio.storage._data_names import is_partition
 from beam_tfio.storage._listing import Entry, Listings
@@ -61,6 +63,14 @@ class Output:
     @property
     def failure_names(self) -> ShardNames:
         return ShardNames(self._location(FAILURES_PART), suffix=".jsonl")
+
+    @property
+    def holds_records(self) -> bool:
+        return self.format in RECORD_FORMATS
+
+    @property
+    def extras(self) -> list[str]:
+        return [ARRAY_RECORD] if self.format == ARRAY_RECORD else []
 
     @property
     def follows_input(self) -> bool:
@@ -156,8 +166,8 @@ class Output:
             "partition_by": self.partition_by,
         }
         url = self._location(part).url
-        if self.format == RECORDS:
-            return records_destination(url, options)
+        if self.holds_records:
+            return records_destination(url, options, format_name=self.format)
         return table_destination(url, self.format, options, raw_csv=self.raw_csv)
 
     def failures_destination(self) -> Destination:
@@ -198,7 +208,7 @@ class Output:
             return []
         formats = {
             default_suffix(name, codec): name
-            for name in (RECORDS, *TABLE_FORMATS)
+            for name in (*RECORD_FORMATS, *TABLE_FORMATS)
             for codec in CODECS
         }
         return [

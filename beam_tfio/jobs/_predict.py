@@ -22,7 +22,7 @@ from beam_tfio.examples._floats import FloatStorage
 from beam_tfio.jobs._builder import JobBuilder
 from beam_tfio.jobs._input import Input
 from beam_tfio.jobs._metrics_log import MetricsLog
-from beam_tfio.jobs._output import RECORDS, Output, rows_written
+from beam_tfio.jobs._output import Output, rows_written
 from beam_tfio.jobs._row_steps import DryRun, RowOptions
 from beam_tfio.jobs.launch._channel import Channel
 from beam_tfio.jobs.launch._run import Execution, Launch, Outcome
@@ -205,7 +205,7 @@ def predict_job(
     builder.show_progress_of(predictions)
     rows = builder.then(predictions, checked.after)
     encoder = None
-    if request.output.format == RECORDS and not scoring.prediction_logs:
+    if request.output.holds_records and not scoring.prediction_logs:
         encoder = EncodeExamples(floats=_float_storage(request, scoring), flatten=True)
     return builder.job({"": rows}, encoder, request.recipe(scoring))
 
@@ -231,5 +231,6 @@ def _send_latency(channel: Channel, rows: int, seconds: float) -> None:
 def _prepare_workers(request: PredictRequest, pipeline: beam.Pipeline, scoring: Scoring) -> None:
     models = [plan.model for plan in scoring.plans]
     extras = [*scoring.extras, *request.before.extras, *request.after.extras, *request.input.extras]
+    extras += request.output.extras
     data = [*request.input.places_read, request.output.names().directory]
     prepare_workers(pipeline, data, [model.location for model in models], extras)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from beam_tfio._errors import DataError, FunctionError, OptionError
 from beam_tfio.columns._expressions import all_of
+from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.columns._selection import holder_of
 from beam_tfio.jobs._function_trial import FunctionCrashError, FunctionTrial
 from beam_tfio.steps._columns import AddColumns, Select, Where
@@ -15,7 +16,7 @@ from beam_tfio.steps._limit import Limit
 from beam_tfio.steps._loop import LocalStep
 from beam_tfio.steps._map_batches import MapBatches
 from beam_tfio.steps._split import Sample
-from beam_tfio.steps._step import Step
+from beam_tfio.steps._step import Description, Step
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,13 @@ class DryRun:
         for step in steps:
             if self.rows is None:
                 break
+            if step.needs_all_rows:
+                # It cannot run here, so only its types are tried.
+                types = KnownTypes.exact(self.rows.schema)
+                self.rows = (
+                    step.fitted_to(Description(types)).output_types(types).schema.empty_table()
+                )
+                continue
             # On no rows, an error can only be about the columns.
             LocalStep(step).apply_to(self.rows.slice(0, 0))
             try:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from beam_tfio._blocks import Block, Indices, PackedBlock
 
 WHOLE_FILE = "file"
+NO_OFFSET = -1
+"""For a record of an ArrayRecord file, which is known by its number alone."""
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
@@ -17,7 +19,7 @@ FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
 class Source(NamedTuple):
     """Where a record was read. In a compressed file, the offset counts uncompressed bytes.
 
-    For a row of a table it is the line number; in Parquet, the row number. Both start at 1.
+    For a row of a table it is the line number; in Parquet and ArrayRecord, the row number. Both start at 1.
     """
 
     file: str
@@ -41,7 +43,8 @@ class Origin(NamedTuple):
     offset: int
 
     def __str__(self) -> str:
-        return f"{self.file}, record {self.record + 1} at offset {self.offset}"
+        place = "" if self.offset == NO_OFFSET else f" at offset {self.offset}"
+        return f"{self.file}, record {self.record + 1}{place}"
 
 
 class RecordBlock(PackedBlock):
@@ -83,10 +86,15 @@ class RecordBlock(PackedBlock):
         if self.origin is None:
             return None
         file, record, offset = self.origin
-        return Origin(file, record + index, offset + int(self.bounds[index] - self.bounds[0]))
+        if offset != NO_OFFSET:
+            offset += int(self.bounds[index] - self.bounds[0])
+        return Origin(file, record + index, offset)
 
     def sources(self) -> "SourceBlock":
         assert self.origin is not None
+        if self.origin.offset == NO_OFFSET:
+            numbers = np.arange(len(self)) + self.origin.record + 1
+            return SourceBlock.in_file(self.origin.file, numbers, "row")
         offsets = self.bounds[:-1] - self.bounds[0] + self.origin.offset
         return SourceBlock.in_file(self.origin.file, offsets, "offset")
 

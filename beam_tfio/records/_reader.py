@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from beam_tfio.records._array_record import is_array_record, read_array_record
 from beam_tfio.records._block import Origin, RecordBlock
 from beam_tfio.records._damage import MAX_CORRUPT, Losses, ReadOptions
 from beam_tfio.records._decoder import MAX_RECORD_BYTES, Damage, Decoder, Fault
@@ -51,8 +52,12 @@ def read_blocks(
     part = span or whole
     if part != whole and not file.entry.is_growing:
         check_unchanged(file.entry)
-    read = _read_segments if file.shard else _read_unindexed
-    blocks = read(file, options, losses or Losses(options), part, claim or (lambda _: part.stop))
+    losses = losses or Losses(options)
+    if is_array_record(file):
+        blocks = read_array_record(file, options, losses, part.start, part.stop)
+    else:
+        read = _read_segments if file.shard else _read_unindexed
+        blocks = read(file, options, losses, part, claim or (lambda _: part.stop))
     return (block.with_schema(file.schema) for block in blocks) if file.schema else blocks
 
 

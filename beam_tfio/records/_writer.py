@@ -1,17 +1,23 @@
 """Writing record files."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
-from beam_tfio._blocks import Block, ElementBuffer
+import numpy as np
+
+from beam_tfio._blocks import Block, ElementBuffer, PackedBlock
 from beam_tfio._errors import DataError, OptionError, StorageError
+from beam_tfio.records._array_record import ARRAY_RECORD, ArrayRecordShard, writer_options
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._framing import frame
-from beam_tfio.storage._codecs import Compression, CompressionType
+from beam_tfio.records._record_index import index_content, wants_index
+from beam_tfio.storage._codecs import PLAIN, Compression, CompressionType, fast_zlib
 from beam_tfio.storage._location import Location, StorageOptions, Url
-from beam_tfio.storage._writing import hidden_sibling
-from beam_tfio.storage.shards._shard_file import ShardFile
-from beam_tfio.storage.shards._shard_writer import ShardFormat
+from beam_tfio.storage._writing import hidden_sibling, put
+from beam_tfio.storage.shards._shard_file import Shard, ShardFile, TemporaryIndex
+from beam_tfio.storage.shards._shard_names import ShardNames
+from beam_tfio.storage.shards._shard_writer import OpenShard, ShardFormat
 
 
 def as_payload(record: object) -> bytes:
@@ -49,6 +55,48 @@ class RecordFormat(ShardFormat):
         if self._encode is not None:
             return frame(list(map(self._encode, block)))
         return as_records(block)
+
+    def open(self, names: ShardNames) -> OpenShard:
+        compression = self.compression.for_name(names.pattern)
+        if self.has_manifest and compression.codec == PLAIN:
+            return IndexedShardFile(names)
+        return super().open(names)
+
+
+class IndexedShardFile(ShardFile):
+    """An uncompressed shard, which gets an index of its records for random access."""
+
+    def __init__(self, names: ShardNames) -> None:
+        super().__init__(names.new_temporary(), Compression(PLAIN))
+        self._index_location = names.new_temporary()
+        self._lengths: list[np.ndarray] = []
+
+    def write(self, block: PackedBlock) -> None:
+        super().write(block)
+        self._lengths.append(np.diff(block.bounds))
+
+    def close(self) -> Shard:
+        shard = super().close()
+        content = wants_index(shard) and index_content(shard, np.concatenate(self._lengths))
+        if not content:
+            return shard
+        put(self._index_location, content)
+        index = TemporaryIndex(self._index_location.name, len(content), fast_zlib.crc32(content))
+        return dataclasses.replace(shard, index=index)
+
+
+class ArrayRecordFormat(RecordFormat):
+    name = ARRAY_RECORD
+
+    def __init__(self, compression: Compression, encode: Callable[[Any], bytes] | None = None):
+        super().__init__(compression, encode)
+        self._options = writer_options(compression)
+
+    def open(self, names: ShardNames) -> OpenShard:
+        return ArrayRecordShard(names.new_temporary(), self._options)
+
+
+RECORD_FORMATS = {one.name: one for one in (RecordFormat, ArrayRecordFormat)}
 
 
 class RecordWriter:

@@ -6,7 +6,7 @@ bucket is a range of places that fits in memory. It takes two groupings, which t
 1. The running form hashes each row, and takes a place from the hash. It deals the rows out to groups,
    which are wide ranges of places. Equal rows so meet in one group.
 2. `scatter` gives each further copy of a row a new place, and deals a group's rows out to buckets.
-3. `sort` puts one bucket in order.
+3. `Shuffle.sort` puts one bucket in order.
 
 Dealing costs a fixed amount for each piece that it makes. A group covers only its own share of the
 buckets, so the pieces stay few as the input grows. But the new places of copies lie anywhere. In a
@@ -28,6 +28,7 @@ from beam_tfio.columns._copy_counter import CopyCounter
 from beam_tfio.columns._elements import KEY, keys_apart, on_values
 from beam_tfio.columns._hashing import Hashes, content_hashes, mixed, row_texts
 from beam_tfio.columns._joining import concat, layout_of
+from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.columns.conversion._json_text import json_values
 from beam_tfio.examples._rows import in_own_form
 from beam_tfio.steps._step import Context, Description, Result, RunningStep, Step, Workers
@@ -75,7 +76,29 @@ class Shuffle(Step):
         return given.types.is_exact or (given.is_typed and not may_differ)
 
     def start(self, *, is_tolerant: bool) -> RunningStep:
-        return _Hashing(self.groups, self.seed)
+        return _Hashing(self)
+
+    def rows_to_hash(self, block: Block, types: KnownTypes) -> Block:
+        return on_values(block, lambda values: in_own_form(values, types))
+
+    def sort(self, bucket: int, all_pieces: Iterable["Piece"]) -> Iterator[Block]:
+        """Puts one bucket in order."""
+        pieces = list(all_pieces)
+        buckets = pieces[0].buckets
+        rows, places = _together(pieces)
+        del pieces
+        done = 0.0
+        for block, share in self.blocks_of(rows, np.argsort(places)):
+            ends = (bucket + done) / buckets, (bucket + share) / buckets
+            block.rank = Rank(*ends, starts_shard=done == 0)
+            done = share
+            yield block
+
+    def blocks_of(self, rows: Block, order: Indices) -> Iterator[tuple[Block, float]]:
+        """Each block of a bucket's output, with the share of that output which is then done."""
+        for start in range(0, len(order), BLOCK_ROWS):
+            block = rows.take(order[start : start + BLOCK_ROWS])
+            yield block, (start + len(block)) / len(order)
 
 
 @dataclasses.dataclass
@@ -96,9 +119,8 @@ class Piece:
 class _Hashing(RunningStep):
     """Gives `(group, piece)` pairs, and the size of each block as the output SIZES."""
 
-    def __init__(self, groups: int, seed: int) -> None:
-        self._groups = groups
-        self._seed = seed
+    def __init__(self, step: Shuffle) -> None:
+        self._step = step
         # Each piece has a fixed cost, which cutting small ones again would multiply.
         self._held = Grouper(_PIECE_BYTES, belong_together=_are_alike)
         self._context = Context()
@@ -106,13 +128,13 @@ class _Hashing(RunningStep):
     def process(self, block: Block, context: Context) -> Iterator[Result]:
         self._context = context
         for run in keys_apart(block):
-            rows = on_values(run, lambda values: in_own_form(values, context.types))
+            rows = self._step.rows_to_hash(run, context.types)
             texts = row_texts(rows)
             if isinstance(rows, KeyedBlock):
                 texts = joined(texts, filled(json_values(rows.keys, KEY), b""))
             # Unlike a block's size in memory, this does not depend on how the rows were batched.
             yield Result(context, [len(binary_parts(texts)[0])], output=SIZES)
-            piece = Piece(rows, mixed(content_hashes(texts), self._seed + 1))
+            piece = Piece(rows, mixed(content_hashes(texts), self._step.seed + 1))
             yield from self._deal(self._held.add(piece, piece.nbytes))
 
     def finish(self) -> Iterator[Result]:
@@ -120,7 +142,7 @@ class _Hashing(RunningStep):
 
     def _deal(self, groups: list[list[Piece]]) -> Iterator[Result]:
         for rows, hashes in map(_together, groups):
-            for pair in _dealt(Piece(rows, hashes), self._groups, mixed(hashes, 0)):
+            for pair in _dealt(Piece(rows, hashes), self._step.groups, mixed(hashes, 0)):
                 yield Result(self._context, [pair])
 
 
@@ -151,19 +173,6 @@ def to_buckets(pieces: Iterable[Piece], total_bytes: int) -> Iterator[tuple[int,
     buckets = 1 + total_bytes // _BUCKET_BYTES
     for rows, places in _in_large_pieces(pieces):
         yield from _dealt(Piece(rows, places, buckets), buckets)
-
-
-def sort(bucket: int, all_pieces: Iterable[Piece]) -> Iterator[Block]:
-    pieces = list(all_pieces)
-    buckets = pieces[0].buckets
-    rows, places = _together(pieces)
-    del pieces
-    order = np.argsort(places)
-    for start in range(0, len(order), BLOCK_ROWS):
-        block = rows.take(order[start : start + BLOCK_ROWS])
-        ends = [(bucket + end / len(order)) / buckets for end in (start, start + len(block))]
-        block.rank = Rank(ends[0], ends[1], starts_shard=start == 0)
-        yield block
 
 
 def _are_alike(first: Piece, second: Piece) -> bool:

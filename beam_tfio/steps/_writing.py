@@ -9,6 +9,7 @@ from beam_tfio._metrics import count, timed, timing
 from beam_tfio.columns._elements import in_usual_sizes
 from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.datasets._partition_writer import partitioned
+from beam_tfio.datasets._registry import ARRAY_RECORD
 from beam_tfio.datasets.writing._destination import Destination
 from beam_tfio.steps._examples import StoringStep
 from beam_tfio.steps._step import (
@@ -34,6 +35,7 @@ class PrepareRows(StoringStep):
     def __init__(self, destination: Destination, *, has_schema: bool = False) -> None:
         self._destination = destination
         self._has_schema = has_schema
+        self.extras = (ARRAY_RECORD,) if destination.format.name == ARRAY_RECORD else ()
 
     def named_columns(self) -> Sequence[NamedColumns]:
         stated = self._destination.content.stated

@@ -2,7 +2,7 @@
 
 import re
 
-from beam_tfio.storage.shards._shard_names import is_manifest_name, prefix_of_ledger
+from beam_tfio.storage.shards._shard_names import is_index_name, is_manifest_name, prefix_of_ledger
 
 DELTA_LOG = "_delta_log"
 ICEBERG_METADATA = ".metadata.json"
@@ -24,7 +24,7 @@ _NOT_DATA_FOLDER = re.compile(
 
 
 def is_data(name: str) -> bool:
-    is_ours = is_manifest_name(name) or prefix_of_ledger(name) is not None
+    is_ours = is_manifest_name(name) or is_index_name(name) or prefix_of_ledger(name) is not None
     return not (is_ours or _NOT_DATA.fullmatch(name))
 
 

@@ -11,7 +11,7 @@ from beam_tfio._grouping import in_groups
 from beam_tfio._threads import map_ahead, map_concurrently
 from beam_tfio.storage._listed_file import open_file
 from beam_tfio.storage._listing import Entry, local_entry
-from beam_tfio.storage._reading import read_all
+from beam_tfio.storage._reading import read_all, read_chunks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,6 +46,20 @@ def read_small(file: Entry) -> bytes:
             if now == file and len(content) == file.size:
                 return content
     return read_all(with_content(file))
+
+
+def read_ranges(file: Entry, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+    """Many small ranges of one file. A fault on local disk is left for the usual read to report."""
+    if file.location.is_local and hasattr(os, "pread"):
+        with contextlib.suppress(OSError), open(file.location.path, "rb", buffering=0) as stream:
+            descriptor = stream.fileno()
+            pairs = zip(starts, stops, strict=True)
+            found = [os.pread(descriptor, stop - start, start) for start, stop in pairs]
+            if local_entry(file.location, os.fstat(descriptor)) == file:
+                return found
+    return map_concurrently(
+        lambda ends: b"".join(read_chunks(file, *ends)), zip(starts, stops, strict=True)
+    )
 
 
 def is_small(file: Entry) -> bool:

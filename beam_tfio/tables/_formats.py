@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from beam_tfio._errors import OptionError
 from beam_tfio._metrics import count
+from beam_tfio.records._array_record import ARRAY_RECORD, SUFFIX
 from beam_tfio.storage._codecs import EXTENSIONS, Compression
 from beam_tfio.storage.shards._shard_writer import ShardFormat
 from beam_tfio.tables._csv_writer import DELIMITERS, CsvFormat
@@ -14,7 +15,9 @@ TABLE_FORMATS = ("jsonl", "csv", "tsv", "parquet")
 
 
 def default_suffix(file_format: str, codec: str) -> str:
-    # Parquet compresses inside the file.
+    # ArrayRecord and Parquet compress inside the file.
+    if file_format == ARRAY_RECORD:
+        return SUFFIX
     return f".{file_format}" + ("" if file_format == "parquet" else EXTENSIONS.get(codec, ""))
 
 

@@ -12,6 +12,7 @@ from beam_tfio.steps import (
     _explode,
     _limit,
     _map_batches,
+    _pack,
     _shuffle,
     _split,
 )
@@ -26,6 +27,7 @@ EncodeExamples = transform_of(_examples.EncodeExamples)
 Explode = transform_of(_explode.Explode)
 Limit = transform_of(_limit.Limit)
 MapBatches = transform_of(_map_batches.MapBatches)
+Pack = transform_of(_pack.Pack)
 Sample = transform_of(_split.Sample)
 Select = transform_of(_columns.Select)
 Shuffle = transform_of(_shuffle.Shuffle)

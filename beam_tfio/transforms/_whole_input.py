@@ -10,9 +10,10 @@ from apache_beam.pvalue import PCollection
 from beam_tfio._blocks import Block, is_large_block
 from beam_tfio.steps._examples import InferTypes
 from beam_tfio.steps._limit import Limit, first_rows
+from beam_tfio.steps._pack import Pack
 from beam_tfio.steps._redistribute import Redistribute
 from beam_tfio.steps._running import FINDINGS
-from beam_tfio.steps._shuffle import SIZES, Shuffle, scatter, sort, to_buckets
+from beam_tfio.steps._shuffle import SIZES, Shuffle, scatter, to_buckets
 from beam_tfio.steps._step import MAIN, Step
 from beam_tfio.transforms._spilling import grouped, spilled, values_in
 from beam_tfio.transforms.runners._capabilities import shares_our_disk
@@ -61,7 +62,7 @@ def _shuffle(step: Shuffle, run: RunFirstPart) -> Outputs:
     deal_copies = beam.FlatMap(_deal_copies, total).with_output_types(_KEYED)
     copies = grouped(scattered[_DETOUR], "GroupCopies", int) | "DealCopies" >> deal_copies
     placed = (scattered[MAIN], copies) | "Placed" >> beam.Flatten()
-    in_order = beam.FlatMap(_sort_group).with_output_types(Block)
+    in_order = beam.FlatMap(_sort_group, step).with_output_types(Block)
     return {MAIN: grouped(placed, "GroupByBucket", int) | "Sort" >> in_order}
 
 
@@ -74,8 +75,8 @@ def _deal_copies(group: Any, total_bytes: int) -> Any:
     return to_buckets(values_in(group[1]), total_bytes)
 
 
-def _sort_group(group: Any) -> Any:
-    return sort(group[0], values_in(group[1]))
+def _sort_group(group: Any, step: Any) -> Any:
+    return step.sort(group[0], values_in(group[1]))
 
 
 def _limit(step: Limit, run: RunFirstPart) -> Outputs:
@@ -114,6 +115,7 @@ def _infer_types(step: InferTypes, run: RunFirstPart) -> Outputs:
 
 _BY_STEP: dict[type[Step], Callable[[Any, RunFirstPart], Outputs]] = {
     Shuffle: _shuffle,
+    Pack: _shuffle,
     Limit: _limit,
     Redistribute: _redistribute,
     InferTypes: _infer_types,

@@ -75,7 +75,7 @@ def test_workers_shares_are_even_disjoint_and_complete(sets, kind, count, seed):
 
 
 def test_a_shuffle_is_seeded_and_draws_from_all_over_the_set(sets, monkeypatch):
-    monkeypatch.setattr("beam_tfio.datasets.access._batches.SHUFFLE_BYTES", 200_000)
+    monkeypatch.setattr("beam_tfio.datasets.access._rows.SHUFFLE_BYTES", 200_000)
     data = tfio.open_dataset(sets / "ours")
     first, again, other = (ids_in(data.batches(100, shuffle=seed)) for seed in (1, 1, 2))
     assert first == again != other

@@ -52,6 +52,20 @@ def to_frame(rows: RowBatch, batch_format: str) -> Any:
     return pandas.DataFrame(columns, index=pandas.RangeIndex(len(rows)))
 
 
+def numpy_rows(rows: RowBatch) -> list[dict[str, Any]]:
+    """A dict for each row, with numpy's scalars and arrays. A null is None."""
+    columns = []
+    for column in rows.columns.values():
+        array = _to_numpy(column)
+        values = list(np.ma.getdata(array))
+        if np.ma.isMaskedArray(array):
+            for row in np.flatnonzero(np.ma.getmaskarray(array)).tolist():
+                values[row] = None
+        columns.append(values)
+    names = list(rows.columns)
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
 def import_pandas() -> ModuleType:
     return import_extra("pandas", extra="pandas", purpose="batch_format='pandas'")
 

@@ -1,21 +1,40 @@
-"""Blocks of rows as batches of one size, in order or shuffled."""
+"""Blocks of rows as batches of one size."""
 
 import math
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from beam_tfio._blocks import is_large_block
-from beam_tfio._grouping import Grouper, in_groups
+from beam_tfio._errors import DataError
+from beam_tfio._grouping import Grouper
 from beam_tfio._threads import map_ahead
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._elements import in_batches
 from beam_tfio.columns._joining import concat_batches
 from beam_tfio.columns.conversion._frames import to_frame
 
-SHUFFLE_BYTES = 96 << 20
-_TAKEN_AT_ONCE = 16
+
+class RowStream:
+    """Hands out the rows of some blocks in exact numbers."""
+
+    def __init__(self, blocks: Iterable[RowBatch]) -> None:
+        self._blocks = iter(blocks)
+        self._rest: RowBatch | None = None
+
+    def take(self, count: int) -> Iterator[RowBatch]:
+        while count:
+            rows = self._rest or next(self._blocks, None)
+            if rows is None:
+                raise DataError("A file has fewer rows than were counted. Open the dataset again.")
+            size = min(count, len(rows))
+            self._rest = rows.slice(size, len(rows))
+            count -= size
+            yield RowBatch(rows.data.slice(0, size))
+
+    def finish(self) -> None:
+        """Reads to the end, where a reader makes its last checks."""
+        for _ in self._blocks:
+            pass
 
 
 def in_multiples(blocks: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
@@ -34,25 +53,18 @@ def in_multiples(blocks: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
 def as_frames(
     blocks: Iterable[RowBatch], size: int, batch_format: str
 ) -> Generator[list[Any], None, None]:
+    """Takes blocks that each hold whole batches, or one short batch."""
+
     def frames(rows: RowBatch) -> list[Any]:
+        if len(rows) <= size:
+            return [to_frame(rows, batch_format)]
         if batch_format != "numpy":
             return [to_frame(batch, batch_format) for batch in in_batches(rows, size)]
         # Each column has a fixed cost, which several batches share in this way.
         arrays = to_frame(rows, batch_format)
-        if len(rows) <= size:
-            return [arrays]
         return [
             {name: array[start : start + size] for name, array in arrays.items()}
             for start in range(0, len(rows), size)
         ]
 
-    return map_ahead(frames, in_multiples(blocks, size), 2, is_large_block)
-
-
-def shuffled(blocks: Iterable[RowBatch], random: np.random.Generator) -> Iterator[RowBatch]:
-    without_sources = (RowBatch(block.data) for block in blocks)
-    for group in in_groups(without_sources, lambda block: block.nbytes, SHUFFLE_BYTES):
-        rows = concat_batches(group)
-        group.clear()  # The blocks would stay in memory beside their copy.
-        yield from map(rows.take, np.array_split(random.permutation(len(rows)), _TAKEN_AT_ONCE))
-        del rows
+    return map_ahead(frames, blocks, 2, is_large_block)

@@ -1,7 +1,8 @@
 """A dataset's batches as a tf.data.Dataset, whose structure is the same in every batch."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,8 +17,8 @@ from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._conform import conform_column
 from beam_tfio.columns._elements import in_batches
 from beam_tfio.columns._schema import leaf_type, no_such_column, select, spread_fields
-from beam_tfio.datasets.access._batches import in_multiples
-from beam_tfio.datasets.access._rows import RowReader
+from beam_tfio.datasets.access._loader import Epoch
+from beam_tfio.datasets.access._order import Order
 from beam_tfio.examples._nesting import spread
 from beam_tfio.model.loading._tensorflow import tensorflow
 
@@ -33,39 +34,35 @@ class _Layout(NamedTuple):
 
 
 def tf_dataset(
-    reader: RowReader,
-    batch_size: int,
-    columns: tuple[str, ...] | None,
-    label: str | None,
-    fill: dict[str, Any],
-    seed: int | None,
-    shard: tuple[int, int] | None,
+    first: Epoch, label: str | None, fill: dict[str, Any], *, reshuffles: bool
 ) -> "tf.data.Dataset":
     tf = tensorflow()
-    schema = select(reader.schema, columns)
-    epochs = itertools.count()
+    schema = select(first.source.schema, first.columns)
+    repetitions = itertools.count() if reshuffles else itertools.repeat(0)
     empty = _columns_of(RowBatch.empty(schema), {})
     if unknown := {*fill, *filter(None, [label])} - empty.keys():
         raise OptionError(str(no_such_column(sorted(unknown), empty)))
-    layouts, count = _survey(reader, columns, fill, empty)
+    layouts = _survey(first.source.rows(first.columns, Order(), 0), fill, empty)
 
     def parts_of(rows: RowBatch) -> dict[str, Any]:
         arrays = _columns_of(rows, fill)
         return {name: _parts(name, array, layouts[name]) for name, array in arrays.items()}
 
-    # A thread that one of TensorFlow's starts would take the least floats for zero, as those do.
+    # Threads started from a TensorFlow thread inherit its flush-to-zero mode, which would turn
+    # subnormal floats into 0. So this thread, which is started here, starts each pass.
     starter = ThreadPoolExecutor(1, "beam-tfio-epoch")
     starter.submit(int).result()
 
     def epoch() -> Iterator[dict[str, Any]]:
-        rows = reader.chosen(columns, None if seed is None else [seed, next(epochs)], shard)
+        order = dataclasses.replace(first.order, repetition=next(repetitions))
+        blocks = dataclasses.replace(first, order=order).blocks_from(0)
         batches = prefetched(
             parts_of(one)
-            for some in in_multiples(rows, batch_size)
-            for one in in_batches(some, batch_size)
+            for some in blocks
+            for one in (in_batches(some, first.batch_size) if len(some) else [some])
         )
-        first = starter.submit(lambda: list(itertools.islice(batches, 1))).result()
-        return itertools.chain(first, batches)
+        head = starter.submit(lambda: list(itertools.islice(batches, 1))).result()
+        return itertools.chain(head, batches)
 
     def assembled(parts: dict[str, Any]) -> Any:
         tensors = {
@@ -82,12 +79,10 @@ def tf_dataset(
 
     no_rows = parts_of(RowBatch.empty(schema))
     signature = {name: tuple(map(spec_of, parts)) for name, parts in no_rows.items()}
-    index, shards = shard or (0, 1)
-    batches = -(-(count * (index + 1) // shards - count * index // shards) // batch_size)
     dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
     return (
         dataset.map(tf.autograph.experimental.do_not_convert(assembled))
-        .apply(tf.data.experimental.assert_cardinality(batches))
+        .apply(tf.data.experimental.assert_cardinality(first.batch_count))
         .prefetch(2)
     )
 
@@ -110,12 +105,9 @@ def _filled(name: str, array: pa.Array, value: object) -> pa.Array:
 
 
 def _survey(
-    reader: RowReader,
-    columns: tuple[str, ...] | None,
-    fill: dict[str, Any],
-    empty: dict[str, pa.Array],
-) -> tuple[dict[str, _Layout], int]:
-    """Each column's layout, and the number of rows.
+    blocks: Iterable[RowBatch], fill: dict[str, Any], empty: dict[str, pa.Array]
+) -> dict[str, _Layout]:
+    """Each column's layout.
 
     An axis is dense if it, and every axis inside it, has one size in all rows.
     """
@@ -123,9 +115,7 @@ def _survey(
         n: [set() for _ in range(leaf_type(c.type)[0])] for n, c in empty.items()
     }
     with_gaps = set()
-    count = 0
-    for rows in reader.all(columns):
-        count += len(rows)
+    for rows in blocks:
         for name, array in _columns_of(rows, fill).items():
             if array.null_count and not sizes[name]:
                 with_gaps.add(name)
@@ -137,7 +127,7 @@ def _survey(
         uneven = [axis for axis, seen in enumerate(axes, 1) if len(seen) != 1 or 0 in seen]
         ragged = max(uneven, default=0)
         layouts[name] = _Layout(name in with_gaps, ragged, tuple(map(min, axes[ragged:])))
-    return layouts, count
+    return layouts
 
 
 def _parts(name: str, array: pa.Array, layout: _Layout) -> tuple[Any, ...]:

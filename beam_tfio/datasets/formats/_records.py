@@ -18,6 +18,7 @@ from beam_tfio.datasets.layouts._tfds_features import Features, ShardFacts
 from beam_tfio.examples._rows import records_to_rows
 from beam_tfio.examples._summary import ExampleSummary, summarise
 from beam_tfio.examples._threaded import ThreadedDecoder
+from beam_tfio.records._array_record import count_of, is_array_record
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.records._damage import Losses
 from beam_tfio.records._reader import read_blocks
@@ -46,7 +47,7 @@ class RecordFile(DataFile):
     @property
     def takes_claims(self) -> bool:
         # The records of a TFDS shard are counted, which takes a span whose start is known.
-        return self._facts is None
+        return self._facts is None and not is_array_record(self.input)
 
     def whole(self) -> Span:
         return whole_span(self.input)
@@ -55,6 +56,8 @@ class RecordFile(DataFile):
         return split(self.input, nbytes, self.options.records)
 
     def rows_in(self, span: Span) -> int | None:
+        if is_array_record(self.input) and not self._facts:
+            return len(range(count_of(self.input))[span.start : span.stop])
         if not (shard := self.input.shard):
             return self._facts.records if self._facts and span == self.whole() else None
         counts = [*(segment.record for segment in shard.segments), shard.records]
@@ -82,17 +85,19 @@ def features_of(fragment: Fragment) -> Features | None:
     return fragment.file.features
 
 
+def decode_block(block: RecordBlock, request: Request, features: Features | None) -> RowBatch:
+    schema = request.schema
+    assert schema is not None
+    if features:
+        return features.rows(block, schema)
+    return records_to_rows(block, schema, request.options.columns)
+
+
 def decoded(
     blocks: Iterable[RecordBlock], request: Request, features: Features | None
 ) -> Iterator[Item]:
-    schema = request.schema
-    assert schema is not None
-    columns = request.options.columns
-
-    def decode(block: RecordBlock, _: object) -> RowBatch:
-        return features.rows(block, schema) if features else records_to_rows(block, schema, columns)
-
-    decoder = ThreadedDecoder(decode, len(schema))
+    columns = len(request.schema or ())
+    decoder = ThreadedDecoder(lambda block, _: decode_block(block, request, features), columns)
     results = itertools.chain.from_iterable(map(decoder.add, blocks))
     try:
         for _, result, record in itertools.chain(results, decoder.finish()):

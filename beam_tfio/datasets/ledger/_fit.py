@@ -15,7 +15,7 @@ from beam_tfio.datasets._found_types import FoundTypes
 from beam_tfio.datasets.ledger._entries import JobRecord, LedgerEntry, SetRecord
 from beam_tfio.datasets.ledger._target import SYNC, Target
 from beam_tfio.model._provenance import identity_of
-from beam_tfio.records._writer import RecordFormat
+from beam_tfio.records._writer import RECORD_FORMATS
 
 # These choose the columns beside a model's answers, and a set may gain columns.
 _OPTIONS_FOR_COLUMNS = ("keep", "with_model")
@@ -130,7 +130,7 @@ def _set_difference(old: SetRecord, new: SetRecord) -> str | None:
     if old.schema is None or new.schema is None:
         # The manifest could then give no types, and these columns cannot be read without.
         known = old.schema or new.schema
-        is_records = new.file_format == RecordFormat.name
+        is_records = new.file_format in RECORD_FORMATS
         if known and is_records and (coded := coded_fields(unpack_schema(known))):
             return f"only some of the rows say how the column {next(iter(coded))!r} is stored"
         return None
@@ -144,5 +144,5 @@ def _set_difference(old: SetRecord, new: SetRecord) -> str | None:
 
 def _widening_in(file_format: str) -> LeafRule:
     """In text, a float32's shortest digits would be read back as another float64."""
-    is_binary = file_format in (RecordFormat.name, "parquet")
+    is_binary = file_format in (*RECORD_FORMATS, "parquet")
     return is_wider_number if is_binary else is_wider_integer

@@ -14,7 +14,7 @@ from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.datasets._partition_writer import PartitionWriter
 from beam_tfio.datasets.ledger._target import APPEND, SYNC
 from beam_tfio.datasets.writing._content import Content, RecordContent, TableContent
-from beam_tfio.records._writer import RecordFormat
+from beam_tfio.records._writer import RECORD_FORMATS, RecordFormat
 from beam_tfio.storage._codecs import Compression, CompressionType
 from beam_tfio.storage._deferred import Deferred, RuntimeUrl, settled, shown
 from beam_tfio.storage._location import Location, StorageOptions
@@ -155,12 +155,15 @@ class Destination:
 
 
 def records_destination(
-    prefix: RuntimeUrl, options: Mapping[str, Any], encode: Any = None
+    prefix: RuntimeUrl,
+    options: Mapping[str, Any],
+    encode: Any = None,
+    format_name: str = RecordFormat.name,
 ) -> Destination:
     """`options` are SetOptions. `encode` turns an element into a record, if it is not one."""
     if encode and options.get("partition_by"):
         raise OptionError("partition_by reads the features of Examples. Leave out `coder`.")
-    file_format = RecordFormat(_compression_in(options), encode)
+    file_format = RECORD_FORMATS[format_name](_compression_in(options), encode)
     return _destination(prefix, "", file_format, Content() if encode else RecordContent(), options)
 
 

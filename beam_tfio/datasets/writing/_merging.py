@@ -11,10 +11,11 @@ import pyarrow.parquet as pq
 from beam_tfio.columns._schema import widest
 from beam_tfio.columns._schema_files import load_schema
 from beam_tfio.datasets._scanning import check_table_shard
+from beam_tfio.records._array_record import is_array_record
 from beam_tfio.records._damage import ReadOptions
 from beam_tfio.records._find import InputFile
 from beam_tfio.records._reader import read_blocks
-from beam_tfio.records._writer import RecordFormat
+from beam_tfio.records._writer import RECORD_FORMATS
 from beam_tfio.storage._codecs import AUTO, PLAIN, Compression
 from beam_tfio.storage._decompress import decompress
 from beam_tfio.storage._reading import RetryingFile, read_chunks
@@ -33,7 +34,7 @@ def merged_shards(files: Sequence[InputFile], names: ShardNames) -> list[Shard]:
     """Each file is checked against its manifest on the way. CSV gives a shard for each header."""
     files = [file for file in files if _shard_of(file).records] or files[:1]
     file_format = files[0].file_format
-    if file_format == RecordFormat.name:
+    if file_format in RECORD_FORMATS:
         return [_merged_records(files, names)]
     for file in files:
         check_table_shard(file)
@@ -61,7 +62,11 @@ def _aborted_on_error(shard: OpenShard) -> Iterator[None]:
 
 
 def _merged_records(files: Sequence[InputFile], names: ShardNames) -> Shard:
-    merged = ShardFile(names.new_temporary(), Compression(_shard_of(files[0]).codec))
+    # ArrayRecord compresses inside the file, so its manifest names no codec.
+    codec = AUTO if is_array_record(files[0]) else _shard_of(files[0]).codec
+    file_format = RECORD_FORMATS[str(files[0].file_format)](Compression(codec))
+    file_format.has_manifest = True
+    merged = file_format.open(names)
     with _aborted_on_error(merged):
         for file in files:
             for block in read_blocks(file, _ANY_LENGTH):

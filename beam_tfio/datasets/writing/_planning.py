@@ -254,7 +254,7 @@ def _inputs_of(pending: PendingJob, part: Part, entry_id: str) -> pa.Table:
 def _stored(pending: PendingSet, schema: pa.Schema | None) -> pa.Schema | None:
     """A table's files leave out the columns that its folders' names hold."""
     destination = pending.destination
-    if schema is None or destination.format.name == RecordFormat.name:
+    if schema is None or isinstance(destination.format, RecordFormat):
         return schema
     return pa.schema(field for field in schema if field.name not in destination.partition_by)
 

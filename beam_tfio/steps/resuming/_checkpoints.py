@@ -15,7 +15,7 @@ from beam_tfio.steps._checks import Findings
 from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage.shards._job_records import read_record, write_record
-from beam_tfio.storage.shards._shard_file import Segment, Shard
+from beam_tfio.storage.shards._shard_file import Segment, Shard, TemporaryIndex
 from beam_tfio.storage.shards._shard_names import ShardNames
 
 
@@ -100,6 +100,7 @@ def _parsed_shard(fields: Any) -> Shard:
     for name in ("tail", "layout", "key_schema"):
         fields[name] = fields[name] and base64.b64decode(fields[name])
     fields["segments"] = tuple(map(Segment._make, fields["segments"]))
+    fields["index"] = fields["index"] and TemporaryIndex(*fields["index"])
     return Shard(**fields)
 
 

@@ -7,7 +7,7 @@ lock can run every step again, from any point, with the same result.
 import itertools
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from beam_tfio._errors import LostShardError, OptionError, OutputExistsError, StorageError
@@ -33,7 +33,7 @@ from beam_tfio.storage.shards._moving import (
     remove_directory_if_empty,
 )
 from beam_tfio.storage.shards._shard_file import Shard
-from beam_tfio.storage.shards._shard_names import ShardNames, family_of, run_of
+from beam_tfio.storage.shards._shard_names import ShardNames, family_of, index_name, run_of
 
 _LOG = logging.getLogger("beam_tfio")
 
@@ -54,6 +54,18 @@ class NewSet:
     @property
     def moves(self) -> list[Move]:
         return [move_for(self.names, shard, name) for name, shard in self.shards.items()]
+
+    def index_moves(self, waiting: Collection[str]) -> Iterator[Move]:
+        """Those for the shards whose final URLs are in `waiting`."""
+        for name, shard in self.shards.items():
+            final = self.names.directory.child(name)
+            if shard.index and final.url in waiting:
+                source = self.names.temporary_directory.child(shard.index.name)
+                yield Move(source, _index_beside(final), shard.index.size, shard.index.crc32)
+
+
+def _index_beside(shard: Location) -> Location:
+    return shard.parent.child(index_name(shard.name))
 
 
 @dataclass(frozen=True)
@@ -277,9 +289,16 @@ def _make_plan(
         if old or new.shards:
             plan.sets.append(_pattern(names, prefix))
         plan.old_shards.extend(old[name].location for name in old if name not in new.shards)
+        replaced_shards = (
+            entry.location for entry in old.values() if entry.location.url not in in_place
+        )
+        plan.old_manifests.extend(filter(listings.get, map(_index_beside, replaced_shards)))
         is_still_true = new.keeps and new.manifest and not old
         if names.manifest is not None and has_manifest and not is_still_true:
             plan.old_manifests.append(names.manifest)
+    targets = {step.target.url for step in waiting}
+    indexes = [step for new in sets for step in new.index_moves(targets)]
+    plan.manifests.extend(_waiting(indexes, listings, _lost_before_commit))
     plan.manifests.extend(filter(None, map_concurrently(_staged_manifest, sets)))
     return plan
 

@@ -31,6 +31,14 @@ class Segment(NamedTuple):
     """The checksum of its bytes as stored."""
 
 
+class TemporaryIndex(NamedTuple):
+    """The file that will be a shard's index of records. It is committed with the shard."""
+
+    name: str
+    size: int
+    crc32: int
+
+
 @dataclass(frozen=True)
 class Shard:
     """What is known of a finished file: enough to recognise it, and to split it."""
@@ -52,6 +60,7 @@ class Shard:
     """The partition that it goes to."""
     key_schema: bytes | None = field(default=None, compare=False)
     """The types of the columns that the folder's name holds."""
+    index: "TemporaryIndex | None" = field(default=None, compare=False)
 
     def stop_of(self, index: int) -> int:
         return self.segments[index + 1].stored if index + 1 < len(self.segments) else self.size

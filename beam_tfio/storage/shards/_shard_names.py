@@ -14,6 +14,7 @@ from beam_tfio.storage._location import Location
 DEFAULT_TEMPLATE = "-SSSSS-of-NNNNN"
 _MANIFEST_SUFFIX = ".manifest.json"
 _LEDGER_SUFFIX = ".ledger"
+_INDEX_SUFFIX = ".record-index"
 
 
 class SetName(NamedTuple):
@@ -198,6 +199,14 @@ def check_template(template: str) -> None:
 def manifest_name(pattern: str) -> str:
     # The leading underscore keeps it out of `PREFIX*`, and Hadoop-style readers pass over it.
     return f"_{pattern}{_MANIFEST_SUFFIX}"
+
+
+def index_name(shard_name: str) -> str:
+    return f"_{shard_name}{_INDEX_SUFFIX}"
+
+
+def is_index_name(name: str) -> bool:
+    return name.startswith("_") and name.endswith(_INDEX_SUFFIX)
 
 
 def is_manifest_name(name: str) -> bool:

@@ -11,7 +11,7 @@ from beam_tfio._errors import OptionError, StorageError
 from beam_tfio._options import with_defaults
 from beam_tfio.datasets._options import checked_table_format
 from beam_tfio.datasets._patterns import InputPatterns
-from beam_tfio.datasets._registry import FIXED_LENGTH, FOLDERS, RECORDS
+from beam_tfio.datasets._registry import ARRAY_RECORD, FIXED_LENGTH, FOLDERS, RECORDS
 from beam_tfio.datasets._scan import FILE_KEY, SOURCE_KEY, Scan
 from beam_tfio.datasets._source_options import (
     AllRecordsOptions,
@@ -127,6 +127,28 @@ class ReadFromTFRecord(Source):
     ) -> None:
         given = with_defaults(RecordsOptions, options) | {"compression_type": compression_type}
         super().__init__(file_pattern, RECORDS, given, gives_rows=False, coder=coder)
+        if validate:
+            self._check_that_files_exist()
+        else:
+            self._change_scan(may_be_empty=True)
+
+
+class ReadFromArrayRecord(Source):
+    """Reads ArrayRecord files, on any store, and gives their records. It needs the extra `array-record`.
+
+    The arguments are ReadFromTFRecord's. For rows, use ReadExamples, which reads these files too.
+    """
+
+    def __init__(
+        self,
+        file_pattern: RuntimePatterns,
+        coder: beam.coders.Coder = beam.coders.BytesCoder(),
+        *,
+        validate: bool = True,
+        **options: Unpack[RecordsOptions],
+    ) -> None:
+        given = with_defaults(RecordsOptions, options)
+        super().__init__(file_pattern, ARRAY_RECORD, given, gives_rows=False, coder=coder)
         if validate:
             self._check_that_files_exist()
         else:

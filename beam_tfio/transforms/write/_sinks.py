@@ -9,6 +9,7 @@ from apache_beam.pvalue import PCollection
 from beam_tfio._errors import OptionError
 from beam_tfio._options import with_defaults
 from beam_tfio.columns._schema_files import SchemaLike, load_schema
+from beam_tfio.datasets._registry import ARRAY_RECORD
 from beam_tfio.datasets.writing._destination import (
     USUAL_SHARD_BYTES,
     Destination,
@@ -154,6 +155,33 @@ class WriteToTFRecord(Sink):
         }
         encode = None if type(coder) is beam.coders.BytesCoder else coder.encode
         destination = records_destination(file_path_prefix, given, encode)
+        super().__init__(destination, triggering_frequency, after)
+
+
+class WriteToArrayRecord(Sink):
+    """Writes ArrayRecord shards for random access, on any store. Gives their paths.
+
+    It needs the extra `array-record`. For rows, put EncodeExamples before it. The names end in
+    `.array_record`, and bounded input gets a manifest. `compression_type` is `auto`, which is zstd,
+    or `none`. The other arguments are WriteToTFRecord's.
+    """
+
+    def __init__(
+        self,
+        file_path_prefix: RuntimeUrl,
+        coder: beam.coders.Coder = beam.coders.BytesCoder(),
+        *,
+        triggering_frequency: int | None = None,
+        after: Sequence[PCollection] = (),
+        **options: Unpack[SetOptions],
+    ) -> None:
+        given = with_defaults(SetOptions, options)
+        if given["file_name_suffix"] is None:
+            given["file_name_suffix"] = default_suffix(ARRAY_RECORD, AUTO)
+        if given["manifest"] is None and not triggering_frequency:
+            given["manifest"] = True
+        encode = None if type(coder) is beam.coders.BytesCoder else coder.encode
+        destination = records_destination(file_path_prefix, given, encode, ARRAY_RECORD)
         super().__init__(destination, triggering_frequency, after)
 
 
