@@ -25,13 +25,13 @@ def block_bytes_for(columns: int) -> int:
 
 
 class Rank(NamedTuple):
-    """The stretch of a shuffled order that a block covers, as fractions of the whole."""
+    """The range of a shuffled order that a block covers, as fractions of the whole order."""
 
     start: float
     stop: float
     starts_shard: bool
     part: int = 0
-    """Orders the blocks that a step has made of one."""
+    """If a step splits one block into several, this number keeps them in order."""
 
 
 class Block(ABC):
@@ -190,7 +190,8 @@ def estimate_size(value: object) -> int:
     """A quick guess at the bytes of data in an element, good enough to bound a buffer."""
     if isinstance(value, dict):
         size = 0
-        for item in value.values():  # A call for each value would double a row's cost.
+        # Common types are handled inline, because a call for each value would double the cost.
+        for item in value.values():
             if (kind := type(item)) in _FIXED_SIZE:
                 size += 8
             elif kind is list and item and type(item[0]) in (int, float):

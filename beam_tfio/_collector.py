@@ -1,4 +1,4 @@
-"""Sparing Python's garbage collector work in which it would find nothing.
+"""Avoiding garbage collections that would find nothing to free.
 
 Each full collection walks all of Beam's and TensorFlow's objects. Two things set off many of them:
 importing those libraries, and rows that wait in a block. docs/benchmarks.md has what each costs.
@@ -35,7 +35,7 @@ class FewerCollections:
         self._usual_thresholds: tuple[int, ...] = ()
 
     def start(self) -> None:
-        """It does nothing if the collector is off, or if somebody has raised its threshold already."""
+        """Raises the threshold, unless it is 0 (no collections) or is already at least as high."""
         if 0 < gc.get_threshold()[0] < _THRESHOLD:
             self._usual_thresholds = gc.get_threshold()
             gc.set_threshold(_THRESHOLD)

@@ -66,7 +66,7 @@ class DataError(BeamTfioError, ValueError):
 
 
 class BadRowsError(DataError):
-    """Says which rows of a block are bad, which spares the search for them."""
+    """An error that names the bad rows of a block, so the caller need not search for them."""
 
     reasons: Mapping[int, str] = MappingProxyType({})
 

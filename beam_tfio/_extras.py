@@ -18,6 +18,7 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     try:
         return import_large(module)
     except ModuleNotFoundError as error:
+        # The extra is missing only if the module itself or a parent package was not found.
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise missing_extra(purpose, error.name or module, extra) from None

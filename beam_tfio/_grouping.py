@@ -29,7 +29,7 @@ class Grouper(Generic[T]):
         self._items: list[T] = []
         self._rows = 0
         self.running_bytes = [0]
-        """The bytes that lie before each item of the open group, and then the bytes of all."""
+        """The running total of the open group's item sizes. It starts with 0."""
 
     def __len__(self) -> int:
         return len(self._items)

@@ -1,4 +1,4 @@
-"""Marking the warnings that a command's closing report makes needless."""
+"""Marking the warnings whose content is repeated in a command's closing report."""
 
 import logging
 

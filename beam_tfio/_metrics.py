@@ -45,7 +45,7 @@ def timing(name: str) -> Iterator[None]:
 
 
 def timed(name: str, items: Iterable[T]) -> Iterator[T]:
-    """Counts the time that each item takes to come, and not that of the steps after."""
+    """Yields the items, and counts the time spent producing them but not consuming them."""
     rest = iter(items)
     while True:
         with timing(name):

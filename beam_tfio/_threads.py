@@ -18,7 +18,7 @@ CONCURRENT_REQUESTS = 32
 
 
 def cores() -> int:
-    """Those that this process may use, which can be fewer than the machine's."""
+    """The number of cores that this process may use, which can be fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -58,12 +58,14 @@ class OrderedQueue(Generic[R]):
         self._weight += weight
 
     def results(self, leaving: int = 0) -> Iterator[R]:
-        """Gives the results that are ready, and waits for more until that weight is left.
+        """Yields results in order, and blocks while the pending calls weigh more than `leaving`.
 
-        A call that failed stays first in line, so no later result can pass for a complete run.
+        A call that failed stays at the head of the queue and raises again each time. A caller can
+        therefore never skip it and take the later results for a complete run.
         """
         waiting = self._waiting
         while waiting and (self._weight > leaving or waiting[0][0].done()):
+            # If the call failed, this raises before the call is removed from the queue.
             waiting[0][0].result()
             self._weight -= waiting[0][1]
             yield waiting.popleft()[0].result()
@@ -120,6 +122,7 @@ def prefetched(items: Generator[T, None, None], depth: int = 2) -> Generator[T, 
 
     After a large item, the thread waits until the caller has finished with it.
     """
+    # An entry is (True, item), or (False, None) at the end, or (False, error) after a failure.
     ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
     abandoned = threading.Event()
     finished_with_large = threading.Semaphore(0)

@@ -19,6 +19,7 @@ P = ParamSpec("P")
 _SECONDS_BEFORE_COMPILING = 0.3
 _LOG = logging.getLogger("beam_tfio")
 
+# The estimated time that this process has spent, or expects to spend, on the plain path.
 _plain_seconds = 0.0
 _blocks_expected = 1
 _has_failed = False

@@ -23,7 +23,8 @@ from beam_tfio._kernels._primitives import (
     unregistered_helpers,
 )
 
-# With no reference counts, passing an array to a helper is free. So a kernel cannot allocate.
+# `_nrt=False` turns off numba's reference counting, which makes passing an array to a helper free.
+# The price is that a kernel cannot allocate.
 _OPTIONS = {"boundscheck": True, "_nrt": False, "error_model": "numpy"}
 
 
@@ -91,7 +92,8 @@ def _numba() -> Any:
     @numba.extending.intrinsic
     def hint(_, address):  # type: ignore[no-untyped-def]
         def generate(context, builder, signature, values):  # type: ignore[no-untyped-def]
-            # For reading, into every level of the data cache.
+            # The arguments (0, 3, 1) ask LLVM to prefetch for a read, into all cache levels, as
+            # data.
             arguments = [builder.inttoptr(values[0], cgutils.voidptr_t)]
             arguments += map(cgutils.int32_t, (0, 3, 1))
             kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])

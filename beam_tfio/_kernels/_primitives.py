@@ -14,7 +14,7 @@ Out = Annotated[NDArray[Any], "written by the kernel"]
 WORD_BYTES = 7
 """The most that `peek` and `poke` move. The eighth byte would hold an int64's sign."""
 SHORT_COPY_BYTES = 16
-"""No more than the framing between two records, which the encoder lets a `copy` run into."""
+"""A short `copy` may write this many bytes. The encoder needs it to fit in a record's framing."""
 
 ChecksumFunction = Callable[[int, int], int]
 """A C function that takes an address and a size."""

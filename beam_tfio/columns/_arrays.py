@@ -64,7 +64,7 @@ def is_number(data_type: pa.DataType) -> bool:
 
 
 def scratch(count: int, dtype: DTypeLike) -> np.ndarray:
-    """As `np.empty`. Arrow's allocator reuses its pages, where each fresh one costs a fault."""
+    """Like `np.empty`, but uses Arrow's allocator, which reuses memory and avoids page faults."""
     return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
 
 
@@ -81,9 +81,11 @@ def cut_out(
     if not len(starts):
         return pa.array([], pa.large_binary())
     width = int(ends[0] - starts[0])
+    # Short spans of one width can be gathered with a single numpy indexing operation.
     if 0 < width <= _NARROW_BYTES and (ends - starts == width).all():
         content = at_each_byte(data, f"V{width}")[starts].view(np.uint8)
         return binary_array(content, np.arange(0, len(content) + 1, width))
+    # View the data as spans alternating with the gaps between them, and take every other element.
     edges = np.empty(2 * len(starts), np.int64)
     edges[0::2] = starts
     edges[1::2] = ends
@@ -125,7 +127,8 @@ def nulls_of(array: pa.Array) -> NDArray[np.bool_] | None:
     validity = array.buffers()[0] if isinstance(array, pa.Array) else None
     if validity is None:
         return np.asarray(array.is_null().to_numpy(zero_copy_only=False))
-    # Arrow's own calls each give up the GIL, which with hundreds of columns takes longer than this.
+    # Read the validity bitmap directly. Each Arrow call releases the GIL, and with hundreds of
+    # columns that costs more than unpacking the bits here.
     first, skipped = divmod(array.offset, 8)
     bits = np.frombuffer(validity, np.uint8)[first:]
     is_null: NDArray[np.bool_] = (
@@ -189,7 +192,10 @@ def struct_parts(array: pa.Array) -> dict[str, pa.Array]:
 
 
 def tensor_array(values: np.ndarray) -> pa.Array:
-    """Each step along the first axis as nested lists. Numbers are not copied; objects are bytes."""
+    """Converts a tensor to a column: the first axis is the row, and the others become nested lists.
+
+    Numbers are not copied. An array of dtype object must hold bytes.
+    """
     array = pa.array(values.reshape(-1), pa.large_binary() if values.dtype == object else None)
     for axis in range(values.ndim - 1, 0, -1):
         if size := values.shape[axis]:
@@ -200,7 +206,10 @@ def tensor_array(values: np.ndarray) -> pa.Array:
 
 
 def nested(flat: pa.Array, shape: Sequence[int]) -> pa.Array:
-    """Flat lists, of the right lengths, as lists of that shape. The first size may be open."""
+    """Reshapes each row's flat list into nested lists of `shape`.
+
+    The caller must have checked the lengths. The first size is not used, so it may be -1.
+    """
     lengths, values = list_parts(flat)
     for size in reversed(shape[1:]):
         values = list_array(np.full(len(values) // size, size), values)
@@ -221,7 +230,9 @@ def flat_tensor(array: pa.Array) -> FlatTensor | None:
     """Numbers or bytes with the row as the first axis. None if there are nulls, or shapes differ."""
     shape = [len(array)]
     while is_list(array.type) and len(array) and not array.null_count:
-        if pa.types.is_fixed_size_list(array.type):  # An image would have a length for each pixel.
+        # Take the size from the type. Listing the lengths would cost one for each pixel of an
+        # image.
+        if pa.types.is_fixed_size_list(array.type):
             shape.append(array.type.list_size)
             array = array.flatten()
             continue
@@ -239,7 +250,7 @@ def _as_binary(part: pa.Array | bytes) -> pa.Array | pa.Scalar:
 
 
 def release_unused_memory(nbytes: int) -> None:
-    """Call this after work on so many bytes.
+    """Returns Arrow's freed memory to the system if `nbytes`, the size just worked on, is large.
 
     Arrow keeps freed memory for reuse. After a very large value, that would add to the next peak.
     """

@@ -1,4 +1,10 @@
-"""Finding the elements of a block that a step fails on, and saying where they came from."""
+"""Finding the elements of a block that a step fails on, and saying where they came from.
+
+A step works on a whole block, so one bad element makes the whole call fail. `search_rows` retries
+the step on smaller and smaller groups of rows until each bad row is alone. A step can shorten the
+search: BadRowsError names the bad rows, and Regroup says which rows can be handled together. A
+ColumnError is not the fault of any row, so it ends the search.
+"""
 
 import heapq
 import itertools
@@ -47,6 +53,7 @@ def search_rows(
     rest stay together. Gives each group with its result or its error, in the order of their first
     positions.
     """
+    # A heap of (first position, the group's positions, its error if that is already known).
     waiting: list[tuple[int, Indices, Exception | None]] = [(0, np.arange(count), None)]
 
     def try_later(groups: Iterable[Indices], known_error: Exception | None = None) -> None:
@@ -78,7 +85,7 @@ def search_rows(
 def set_apart(
     function: Callable[[B], R], block: B, errors: type[Exception] = DataError
 ) -> Iterator[tuple[Indices, B, R | Exception]]:
-    """`search_rows` for a block. It also gives the part of the block that each group is."""
+    """Runs `search_rows` on a block. Yields (positions, those elements, result or error)."""
     for positions, result in search_rows(lambda at: function(_part(block, at)), len(block), errors):
         yield positions, _part(block, positions), _with_sources(result, block, positions)
 
@@ -86,10 +93,10 @@ def set_apart(
 def set_apart_or_refuse(
     function: Callable[[B], R], block: B
 ) -> Iterator[tuple[Indices, B, R | Exception]]:
-    """Like `set_apart`, but raises if the function refuses the block and none of its elements.
+    """Like `set_apart`, but raises if the block fails although no single element is bad.
 
     The elements then disagree with each other, as numbers and text in one column do. Storing them
-    apart would only hide that.
+    in separate groups would only hide that.
     """
     errors: list[DataError] = []
 
@@ -117,7 +124,11 @@ def _part(block: Any, positions: Indices) -> Any:
 
 
 def _with_sources(result: Any, block: Block, positions: Indices) -> Any:
-    """Gives rows back the sources that their records lose when a part is taken with gaps."""
+    """Restores the sources of decoded rows.
+
+    Records lose their file offsets when `take` picks some that are not adjacent, so the offsets are
+    looked up in the original block.
+    """
     is_lost = isinstance(block, RecordBlock) and isinstance(result, RowBatch) and not result.sources
     if is_lost and len(result) == len(positions) and (sources := sources_of(block)):
         return RowBatch(result.data, sources.take(positions))
@@ -131,7 +142,9 @@ def bad_cells(check: Callable[[Any], object], cells: Any) -> Iterator[tuple[int,
         try:
             check(cells[int(positions[0]) : int(positions[-1]) + 1])
         except DataError as error:
-            raise DataError(str(error)) from None  # It is then halved, so that slices will do.
+            # A plain DataError makes the search halve the group. Every group is then a contiguous
+            # range, which the slice above relies on.
+            raise DataError(str(error)) from None
 
     for positions, result in search_rows(attempt, len(cells)) if len(cells) else ():
         if isinstance(result, Exception):
@@ -139,13 +152,18 @@ def bad_cells(check: Callable[[Any], object], cells: Any) -> Iterator[tuple[int,
 
 
 def naming_bad_cells(convert: Callable[[pa.Array], R], cells: pa.Array) -> R:
-    """Converts a column, or raises BadRowsError. Each different text is searched once."""
+    """Converts a column. If that fails, raises a BadRowsError that names the rows to blame.
+
+    The search stops after MOST_SEARCHED bad values. In a column of strings, it tries each distinct
+    value only once.
+    """
     try:
         return convert(cells)
     except DataError as error:
         if isinstance(error, BadRowsError) or len(cells) <= 1:
             raise
         values = cells
+        # For each row, the index of its value in `values`.
         owners = list(range(len(cells)))
         if pa.types.is_string(cells.type):
             coded = cells.dictionary_encode()

@@ -32,7 +32,8 @@ class RowBatch(Block):
         sources: SourceBlock | None = None,
         schema: pa.Schema | None = None,
     ) -> Self:
-        if not columns:  # Only this way does Arrow keep the count of rows.
+        # Arrow keeps a row count with no columns only if the last column is dropped from a batch.
+        if not columns:
             return cls(pa.record_batch({"": pa.nulls(length)}).select([]), sources)
         names = list(columns) if schema is None else None
         return cls(pa.record_batch(list(columns.values()), names, schema), sources)
@@ -64,12 +65,13 @@ class RowBatch(Block):
 
     @property
     def nbytes(self) -> int:
-        if self._nbytes is None:  # Arrow visits every column to find it.
+        # The size is cached, because Arrow visits every column to compute it.
+        if self._nbytes is None:
             self._nbytes = int(self.data.nbytes)
         return self._nbytes
 
     def with_columns(self, columns: Mapping[str, pa.Array]) -> Self:
-        """Other columns for the same rows. One that is the same array keeps how it is stored."""
+        """The same rows with these columns. An unchanged column keeps its field's metadata."""
         schema = pa.schema(
             self.schema.field(name) if self.columns.get(name) is column else (name, column.type)
             for name, column in columns.items()

@@ -35,6 +35,11 @@ class Batcher:
         return self._rows >= max_rows or self._nbytes >= self._max_bytes
 
     def take(self, max_rows: int) -> list[Part]:
+        """Removes and returns the parts of the next batch.
+
+        The batch ends at `max_rows`, at the byte limit, or before a block with another layout. Its
+        first row is taken even if that row alone exceeds the byte limit.
+        """
         parts: list[Part] = []
         rows = max_rows
         room = self._max_bytes

@@ -24,12 +24,15 @@ def cast_numbers(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     with np.errstate(all="ignore"):
         cast = source.astype(dtype)
         if source.dtype.kind in "fc" and dtype.kind not in "biu":
+            # Rounding to another float type is allowed, but overflowing to infinity is not.
             changed = np.isfinite(source) & ~np.isfinite(cast)
         elif source.dtype.kind == "f" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
             wide = source.astype(np.float64)
             changed = ~((wide >= limits.min) & (wide < limits.max + 1) & (wide == np.trunc(wide)))
         else:
+            # Cast back and compare. The signs are compared too, because a cast between signed and
+            # unsigned integers wraps around and still comes back equal.
             back = cast.real if dtype.kind == "c" else cast
             changed = (back.astype(source.dtype) != source) | ((back < 0) != (source < 0))
     _refuse(values, changed, dtype)

@@ -67,7 +67,8 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if is_list(source) and is_list(target):
         is_tensor = types.is_fixed_size_list(source) and nulls is None
         if is_tensor and target == pa.list_(source.value_type):
-            return array.cast(target)  # A model's usual output, for which one call will do.
+            # Models usually return this type, and Arrow can cast it in one call.
+            return array.cast(target)
         lengths, values = list_parts(array)
         return list_array(lengths, cast(values, target.value_type), nulls).cast(target)
     if types.is_struct(source) and types.is_struct(target):
@@ -80,7 +81,8 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         dtype = numpy_dtype(target)
         return pa.array(cast_numbers(present.to_numpy(zero_copy_only=False), dtype), mask=nulls)
     if (types.is_floating(source) or types.is_integer(source)) and types.is_decimal(target):
-        # Arrow would round a float, and judge an integer by its type and not by its value.
+        # Go through text. A direct cast would round a float, and would refuse an integer whose type
+        # is too wide even if its value fits.
         return array.cast(pa.string()).cast(target)
     if types.is_decimal(source) and types.is_floating(target):
         floats = array.cast(pa.string()).cast(target)
@@ -90,7 +92,8 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_interval(source) and types.is_duration(target):
         return _interval_lengths(array).cast(target)
     result = array.cast(target)
-    # Arrow calls it safe to drop the time of day on the way to a date, or the date for a time.
+    # Arrow's safe cast silently drops the time of day when it casts a timestamp to a date, and
+    # drops the date when it casts to a time.
     if types.is_timestamp(source) and (
         types.is_time(target) or (types.is_date(target) and not result.cast(source).equals(array))
     ):
@@ -111,7 +114,9 @@ def _interval_lengths(array: pa.Array) -> pa.Array:
     )
     if pc.not_equal(months, 0).true_count:
         raise DataError("it holds months, which have no fixed length, so count them with date_diff")
-    if (np.asarray(nanoseconds.drop_null()) % 1000).any():  # DuckDB's count has wrapped round.
+    # DuckDB counts microseconds, so a remainder means that the conversion to nanoseconds
+    # overflowed.
+    if (np.asarray(nanoseconds.drop_null()) % 1000).any():
         raise DataError("it holds over 292 years that are not given as days")
     rest = nanoseconds.cast(pa.duration("ns")).cast(pa.duration("us"))
     whole = pc.multiply_checked(days, pa.scalar(datetime.timedelta(days=1)))

@@ -38,6 +38,8 @@ class CopyCounter:
             )
         self._push(distinct, counts)
         copies_before = np.empty(len(hashes), np.int64)
+        # In sorted order, a hash's index minus the start of its group is the number of equal hashes
+        # before it in this call. `earlier` adds those from previous calls.
         copies_before[order] = np.arange(len(hashes)) + np.repeat(earlier - starts, counts)
         return copies_before
 

@@ -67,7 +67,7 @@ def in_batches(block: B, max_rows: int = BLOCK_ROWS) -> Iterator[B]:
 
 
 def in_usual_sizes(block: Block) -> Iterator[Block]:
-    """Cuts up a large block, since rows take many times their size while they become text."""
+    """Splits a large batch, because converting rows to text takes many times their memory."""
     rows = values_of(block)
     count = len(block)
     if isinstance(rows, RowBatch):
@@ -142,7 +142,8 @@ def fields_of(elements: Block) -> dict[str, list[Any]]:
 def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = False) -> RowBatch:
     """The elements as rows, with any key as the first columns.
 
-    With `as_they_are`, values whose type is not known for certain need not have one type.
+    With `as_they_are`, a column whose type is not known for certain is not converted to one type.
+    Its values are kept exactly, as pickled objects if necessary.
     """
     if isinstance(block, RowBatch):
         return block

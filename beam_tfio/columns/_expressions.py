@@ -1,4 +1,10 @@
-"""SQL expressions over a batch's columns, which DuckDB evaluates."""
+"""SQL expressions over a batch's columns, which DuckDB evaluates.
+
+DuckDB is given only the columns that an expression names, as an Arrow table. Each thread has its
+own connection. Two differences between Arrow and DuckDB need care. DuckDB has no text functions for
+bytes, so `_bytes_used_as_text` chooses the bytes columns to pass as text. DuckDB also computes most
+times in microseconds, so an expression that would lose nanoseconds is refused.
+"""
 
 import contextlib
 import functools
@@ -57,7 +63,7 @@ class Expression:
         return bool(_OF_THE_MOMENT.search(self.text))
 
     def mentions(self, names: Iterable[str]) -> list[str]:
-        """The columns that it may use."""
+        """Those of the column names that occur as words in the expression's text."""
         text = self.text.replace('""', '"')
         lower = text.lower()
         found = [name for name in names if _has_word(lower, name.lower())]
@@ -138,12 +144,16 @@ def all_of(conditions: Sequence[str]) -> str | None:
 
 @functools.lru_cache(256)
 def _checked(text: str, fields: tuple[pa.Field, ...]) -> str:
-    """The text for DuckDB. Checking it costs as much as evaluating it over a block."""
+    """Checks the expression against these columns, and returns the text to give to DuckDB.
+
+    The result is cached, because the check costs as much as evaluating a block.
+    """
     names = [field.name for field in fields]
     if len({name.lower() for name in names}) < len(names):
         raise ValueError("two of its columns' names differ only in case, so rename one first")
     text = _with_dotted_names_quoted(text, names)
-    # A condition may hold no aggregate or window, whose value would depend on the batch.
+    # The value of an aggregate or a window function would depend on the batch. DuckDB refuses both
+    # in a filter, so the expression is tried as one.
     table = _connection().from_arrow(pa.schema(fields).empty_table())
     table.filter(_duckdb().SQLExpression(text).isnull())
     return text
@@ -164,6 +174,8 @@ def _bytes_used_as_text(text: str, fields: tuple[pa.Field, ...]) -> set[str]:
         quoted = _with_dotted_names_quoted(text, of_bytes)
         beside = names_beside_unusual_literals(_statement(quoted))
         compared = {name for name in of_bytes if name.lower() in beside}
+    # Use the first choice that DuckDB accepts: the columns compared with such literals, then that
+    # set with one column added or removed, then all bytes columns, then none.
     choices = [compared, *(compared ^ {name} for name in of_bytes), set(of_bytes), set()]
     for choice in choices:
         given = [f.with_type(_with_text_leaves(f.type)) if f.name in choice else f for f in fields]
@@ -183,8 +195,11 @@ def _with_text_leaves(data_type: pa.DataType) -> pa.DataType:
 
 @functools.lru_cache(256)
 def _leaves_columns_unnamed(text: str) -> bool:
-    """DuckDB is given only the columns that are named, so such an expression would miss the rest."""
-    # The tree stays text, as that of a sum of many columns is too deep to parse.
+    """Whether the expression selects columns with COLUMNS or by position.
+
+    DuckDB is given only the columns that are named, so such an expression would miss the rest.
+    """
+    # Search the JSON as text, because the tree of a sum of many columns is too deep to parse.
     tree = _serialized(text)
     return '"columns":true' in tree or '"class":"POSITIONAL_REFERENCE"' in tree
 
@@ -206,7 +221,7 @@ def _call(function: str, text: str) -> str:
 
 
 def _with_dotted_names_quoted(text: str, names: Iterable[str]) -> str:
-    """So that `new.score` is the column of that name, where there is one."""
+    """Quotes dotted column names, so DuckDB does not read `new.score` as a struct's field."""
     dotted = {name.lower() for name in names if "." in name}
     words = r"""'[^']*'|"[^"]*"|[^\W\d][\w.]*"""
     return re.sub(words, lambda w: f'"{w[0]}"' if w[0].lower() in dotted else w[0], text)
@@ -231,7 +246,11 @@ def _for_duckdb(data_type: pa.DataType) -> pa.DataType:
 
 @functools.lru_cache(1024)
 def _as_counted(data_type: pa.DataType, gives_microseconds: bool) -> pa.DataType:
-    """The type with microseconds wherever DuckDB has no finer unit, which depends on its version."""
+    """The type with microseconds in place of the nanoseconds that DuckDB would not keep.
+
+    Which types keep nanoseconds depends on DuckDB's version, so an empty column is sent through it
+    to find out. If the expression's result is in microseconds, no type keeps them.
+    """
 
     def counted(leaf: pa.DataType) -> pa.DataType:
         if getattr(leaf, "unit", None) != "ns":

@@ -34,7 +34,7 @@ def content_hashes(texts: pa.Array) -> Hashes:
 
 
 def mixed(hashes: Hashes, steps: int | Hashes) -> Hashes:
-    """SplitMix64, which scatters like numbers, such as the CRCs of like rows."""
+    """Applies SplitMix64, which scatters similar inputs such as the CRCs of similar rows."""
     counts = np.array([steps % (1 << 64)], np.uint64) if isinstance(steps, int) else steps
     state = hashes + counts * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -68,6 +68,7 @@ def key_texts(columns: Mapping[str, pa.Array], by: Sequence[str], length: int) -
 
 
 def _whole_numbers_alike(cells: pa.Array) -> pa.Array:
+    """Rewrites JSON cells so that a whole number has one spelling: "5", 5.0 and 5e0 become 5."""
     cells = pc.replace_substring_regex(cells, r'^"(0|-?[1-9]\d*)"$', r"\1")
     cells = pc.replace_substring_regex(cells, r"^(?:-(0)|(-?\d+))\.0$", r"\1\2")
     is_large = pc.match_substring_regex(cells, r"^-?\d(\.\d+)?e\+?\d+$").fill_null(False)

@@ -33,7 +33,7 @@ class KnownTypes(HoldsSchemas):
     are_stored: bool = False
     """The elements are serialized Examples, which store columns of these types."""
     conflict: str | None = None
-    """Why records can be decoded only while each still has its own file's schema."""
+    """How the files' schemas disagree, if they do. Each record then needs its own file's schema."""
 
     @classmethod
     def exact(cls, schema: pa.Schema | None, *, are_stored: bool = False) -> "KnownTypes":
@@ -90,7 +90,7 @@ def coded_fields(schema: pa.Schema) -> dict[str, pa.Field]:
 
 
 def coded_in(stored: bytes | None) -> dict[str, pa.Field]:
-    """The same for the schema that records carry, if they carry one."""
+    """`coded_fields` for the packed schema that a block of records carries, if it has one."""
     return coded_fields(unpack_schema(stored)) if stored else {}
 
 
@@ -128,7 +128,8 @@ def _merge(first: KnownTypes, second: KnownTypes) -> KnownTypes:
 def with_lists_alike(schemas: Sequence[pa.Schema]) -> list[pa.Schema]:
     """The schemas, with a list for each column that any of them has as a list.
 
-    An Example stores a value as a list of one, so either can stand beside a list.
+    An Example stores a single value as a list of one, so such a column can always be read as a
+    list.
     """
     lists = {f.name for schema in schemas for f in schema if leaf_type(f.type)[0] == 1}
     return [
@@ -141,6 +142,8 @@ def with_lists_alike(schemas: Sequence[pa.Schema]) -> list[pa.Schema]:
 
 
 def _conflict(first: KnownTypes, second: KnownTypes) -> str | None:
+    """A message if `first` has a coded feature that `second` stores, or may store, differently."""
+
     def stored_as(field: pa.Field) -> str:
         _, leaf = leaf_type(field.type)
         if _is_coded(field):

@@ -6,16 +6,23 @@ from typing import Any, NamedTuple
 class _Found(NamedTuple):
     columns: set[str]
     has_literal: bool
-    """Whether it holds an unusual literal that has met no column yet."""
+    """Whether the subtree has a literal that is not plain, and no column to pair it with."""
 
 
 def is_plain(text: str) -> bool:
-    """Whether it stands for the same bytes as a literal of bytes, where a backslash is an escape."""
+    """Whether DuckDB reads the text as the same bytes when it casts it to a BLOB.
+
+    That cast accepts only ASCII, and treats a backslash as an escape.
+    """
     return text.isascii() and "\\" not in text
 
 
 def names_beside_unusual_literals(tree: Any) -> set[str]:
-    """For each literal that is not plain, the columns of the smallest expression around it that has any."""
+    """The columns, in lower case, that are used together with a literal that is not plain.
+
+    From each such literal, it goes up the syntax tree to the first node that contains any columns,
+    and takes those columns.
+    """
     names: set[str] = set()
 
     def visit(node: Any) -> _Found:
@@ -23,9 +30,11 @@ def names_beside_unusual_literals(tree: Any) -> set[str]:
             return _Found(set(), not is_plain(node))
         if isinstance(node, dict) and node.get("class") == "COLUMN_REF":
             return _Found({node["column_names"][0].lower()}, False)
-        children = (
-            node.values() if isinstance(node, dict) else node if isinstance(node, list) else []
-        )
+        children = []
+        if isinstance(node, dict):
+            children = list(node.values())
+        elif isinstance(node, list):
+            children = node
         parts = list(map(visit, children))
         columns = {name for part in parts for name in part.columns}
         has_literal = any(part.has_literal for part in parts)

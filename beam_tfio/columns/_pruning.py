@@ -1,4 +1,10 @@
-"""Telling from what is known of some groups of rows that none of their rows meets a condition."""
+"""Predicate pushdown: finding the groups of rows in which no row can meet a condition.
+
+The code walks the condition's syntax tree. A node that uses only columns that are constant within
+each group is evaluated directly. A comparison of a column with a constant is tested against the
+column's minimum or maximum. AND and OR combine the answers of their children. Any other node counts
+as "may match", so a group is never skipped wrongly.
+"""
 
 import contextlib
 import functools
@@ -35,7 +41,8 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of_constants(cls, constants: RowBatch) -> "Bounds":
-        return cls(constants, *[RowBatch.of({}, len(constants))] * 2)
+        no_bounds = RowBatch.of({}, len(constants))
+        return cls(constants, lows=no_bounds, highs=no_bounds)
 
 
 def may_match(condition: str, bounds: Bounds) -> NDArray[np.bool_]:
@@ -57,16 +64,15 @@ def _may_match(node: Any, bounds: Bounds) -> NDArray[np.bool_]:
     parts: list[NDArray[np.bool_]] = [np.ones(len(bounds.constants), np.bool_)]
     names = _columns_in(node)
     if names and names <= {name.lower() for name in bounds.constants.columns}:
-        with contextlib.suppress(
-            DataError, OptionError
-        ):  # The rows themselves will show the fault.
+        # After an error the groups are kept, and filtering their rows reports it.
+        with contextlib.suppress(DataError, OptionError):
             parts.append(Expression.of_tree(node).mask(bounds.constants).to_numpy(False))
     elif kind == "CONJUNCTION_AND":
         parts += [_may_match(child, bounds) for child in children]
     elif kind == "CONJUNCTION_OR":
         parts.append(np.any([_may_match(child, bounds) for child in children], axis=0))
     elif any(inner.get("class") == "COLLATE" for inner in _nodes(node)):
-        pass  # The bounds are in the order of bytes, and say nothing of any other.
+        pass  # The bounds follow byte order, so they do not hold under another collation.
     elif kind == "COMPARE_IN":
         column, *values = children
         parts.append(np.any([_compared(column, "=", value, bounds) for value in values], axis=0))
@@ -87,7 +93,8 @@ def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray
         with contextlib.suppress(DataError, OptionError):
             left = Expression.of_tree(column).text
             right = Expression.of_tree(value).text
-            # Against a number or a date, text is cast first, and its own order says nothing then.
+            # DuckDB casts text before comparing it with a number or a date. The bounds are in text
+            # order, so they do not hold for the cast values.
             if _is_text(left, ends) and not _is_text(right, ends):
                 return np.ones(len(ends), np.bool_)
             met = Expression(f"{left} {operator} ({right})").evaluate(ends)

@@ -38,7 +38,11 @@ _TYPE_NAMES = {data_type: name for name, data_type in SIMPLE_TYPES.items()}
 
 
 def for_each_schema(function: Callable[[pa.Schema], R]) -> Callable[[pa.Schema], R]:
-    """Remembers the last results. To hash a wide schema takes far longer than to compare it."""
+    """Caches a function's results for the last 8 schemas.
+
+    Unlike `lru_cache`, it searches by equality, because hashing a wide schema takes far longer than
+    comparing it.
+    """
     known: deque[tuple[pa.Schema, R]] = deque(maxlen=8)
 
     @functools.wraps(function)
@@ -222,7 +226,8 @@ def widest_stated(
 ) -> pa.Schema:
     """The widest of the files' schemas. Each comes with its file's name, for an error.
 
-    They may disagree on a column whose type is given, or that is not read. It gets the null type.
+    The files may disagree on a column that is in `given`, or that is not among `columns`. Such a
+    column gets the null type in the result.
     """
     seen: list[tuple[pa.Schema, str]] = []
     wide = pa.schema([])
@@ -235,8 +240,10 @@ def widest_stated(
         wanted = set(whole.names if columns is None else columns) - typed
         schema = pa.schema(f if f.name in wanted else pa.field(f.name, pa.null()) for f in whole)
         try:
-            wide, before = widest(wide, schema, ("other files", place)), wide
+            before = wide
+            wide = widest(before, schema, ("other files", place))
         except DataError:
+            # Look for the earlier file that disagrees, so that the error can name both files.
             for earlier, earlier_place in seen:
                 widest(earlier, schema, (earlier_place, place))
             raise
@@ -273,7 +280,8 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         and types.is_decimal(second)
         and first.precision == 38 == second.precision
     ):
-        # What Python's decimals get. The cast refuses a value that needs more.
+        # Python's decimals are inferred with precision 38, whatever their size. Keep that
+        # precision. The later cast refuses a value that does not fit.
         return pa.decimal128(38, max(first.scale, second.scale))
     both = [pa.schema({"": canonical(first)}), pa.schema({"": canonical(second)})]
     return pa.unify_schemas(both, promote_options="permissive").field(0).type
@@ -310,7 +318,10 @@ def _near_names(name: str, present: Sequence[str]) -> list[str]:
 
 
 def overlaid(schema: pa.Schema, stated: pa.Schema) -> pa.Schema:
-    """The schema with the stated types. If all of its columns are stated, in their order too."""
+    """The schema with the fields of `stated` replacing or added to its own.
+
+    If `stated` covers every column, the result also has its order.
+    """
     if not len(stated) or schema.equals(stated):
         return stated if len(stated) else schema
     fields = {field.name: field for field in (*schema, *stated)}

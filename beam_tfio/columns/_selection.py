@@ -48,7 +48,7 @@ def column_at(rows: RowBatch, path: str) -> pa.Array:
 
 
 def holder_of(path: str, names: Container[str]) -> str | None:
-    """The name that is this path or its start. One that has dots of its own comes first."""
+    """The column that holds a dotted path: the longest prefix of the path that is in `names`."""
     while path and path not in names:
         path = path.rpartition(PATH_SEPARATOR)[0]
     return path if path in names else None

@@ -18,6 +18,7 @@ def shares_of(fractions: Iterable[float], by: tuple[str, ...], seed: int) -> lis
 
 def choose(texts: pa.Array, shares: Sequence[Share]) -> list[Indices]:
     """The rows of each share. A row's text comes from `row_texts` or `key_texts`."""
+    # The top 53 bits of each hash give an exact float in [0, 1).
     places = (split_hashes(texts, shares[0].seed) >> np.uint64(11)) / float(1 << 53)
     return [np.flatnonzero((share.start <= places) & (places < share.stop)) for share in shares]
 
@@ -25,14 +26,19 @@ def choose(texts: pa.Array, shares: Sequence[Share]) -> list[Indices]:
 def unused_seed(first: int, by: tuple[str, ...], earlier: Iterable[Share]) -> int:
     """A seed that no earlier split by these columns has used.
 
-    Rows that one hash has chosen all lie in a corner of it, so their next split needs another.
+    The rows of one set all have hashes in the same range. Splitting them again with the same seed
+    would not give the requested fractions.
     """
     used = {share.seed for share in earlier if share.by == by}
     return next(seed for seed in itertools.count(first, -1) if seed not in used)
 
 
 def common_shares(inputs: Iterable[Sequence[Share]]) -> tuple[Share, ...]:
-    """The shares that several inputs have in common. All the sets of a split add up to none."""
+    """The shares that still describe the rows when several inputs are read together.
+
+    Shares are grouped by their columns and seed. A group is dropped if some input has no share in
+    it, or if its shares cover the whole range from 0 to 1, as all the sets of a split do.
+    """
     distinct = set(map(tuple, inputs))
     common: list[Share] = []
     for _, group in itertools.groupby(sorted(set().union(*distinct)), lambda share: share[:2]):

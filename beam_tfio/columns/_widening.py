@@ -12,7 +12,7 @@ LeafRule = Callable[[pa.DataType, pa.DataType], bool]
 
 
 def is_wider_integer(narrow: pa.DataType, wide: pa.DataType) -> bool:
-    """It takes decimals too, whose digits are as exact."""
+    """Whether `wide` is an integer or decimal type that holds every value of `narrow` exactly."""
     types = pa.types
     if types.is_decimal(narrow) and types.is_decimal(wide):
         has_whole_digits = wide.precision - wide.scale >= narrow.precision - narrow.scale
@@ -30,7 +30,7 @@ def is_wider_number(narrow: pa.DataType, wide: pa.DataType) -> bool:
 
 
 def is_only_less_known(narrow: pa.DataType, wide: pa.DataType) -> bool:
-    """Whether the first differs only where it has had nothing but nulls."""
+    """Whether `narrow` equals `wide`, apart from null types and missing struct fields."""
     if narrow == wide or pa.types.is_null(narrow):
         return True
     if is_list(narrow) and is_list(wide):

@@ -30,10 +30,10 @@ from beam_tfio.examples._scan import Scan, is_worth_scanning, scan_examples
 def decode_examples(
     payloads: Payloads, names: Collection[str] | None = None, as_values: Collection[str] = ()
 ) -> dict[str, pa.Array]:
-    """The features in `names`, or all. One that no record has is left out.
+    """Decodes the features in `names`, or all. A feature that no record has is left out.
 
-    One in `as_values` may come without its lists, if each holds one value. Raises BadRowsError for
-    the records that are not Examples.
+    A feature in `as_values` may be returned as plain values and not as lists, if each of its lists
+    holds one value. Raises BadRowsError for the records that are not Examples.
     """
     if is_worth_scanning(payloads):
         return decode_with_kernels(payloads, names, as_values)

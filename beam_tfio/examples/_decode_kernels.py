@@ -70,6 +70,7 @@ def _at(index: int) -> np.uintp:
 @helper
 def _without_high_bits(word: int) -> int:
     """The value of the varint that is all of `word`."""
+    # Squeeze out each byte's continuation bit: join 7-bit groups into 14, then 28, then all.
     word = word & 0x7F007F007F007F | (word & 0x007F007F007F00) >> 1
     word = word & 0x3FFF00003FFF | (word & 0x7F00003FFF0000) >> 2
     return word & 0x0FFFFFFF | word >> 32 << 28
@@ -95,6 +96,8 @@ def _varint(data: In, position: int, end: int) -> tuple[int, int]:
 def _packed_varint(data: In, position: int, end: int) -> tuple[int, int]:
     """As `_varint`, for values whose sizes vary."""
     word = peek(data, position, min(WORD_BYTES, end - position))
+    # A varint ends at the first byte whose high bit is clear. `mask` covers the bytes up to that
+    # one, and the multiplication counts them.
     last_bytes = ~word & _HIGH_BITS
     mask = last_bytes ^ last_bytes - 1
     after = position + ((mask & _LOW_BITS) * _LOW_BITS >> 48 & 0xFF)
@@ -124,7 +127,8 @@ def _short_list(data: In, start: int, stop: int) -> tuple[int, int, int]:
     size = stop - start - 4
     if not 0 < size < 124:
         return NO_KIND, 0, 0
-    # The list's tag and length, and then those of its one field.
+    # The first four bytes are the list's tag and length, and then its one field's tag and length.
+    # Subtracting the expected values of the last three leaves just the list's tag, if they match.
     tag = peek(data, start, 4) - (size + 2 << 8 | FIELD_1 << 16 | size << 24)
     count = min(size, WORD_BYTES)
     word = peek(data, start + 4, count)
@@ -159,6 +163,7 @@ def _feature(
     tag, position, stop = _field(data, start, end)
     if stop != end or (tag != FIELD_1 and tag != FIELD_2 and tag != FIELD_3):
         return UNUSUAL, count, nbytes
+    # The field numbers 1, 2 and 3 map to BYTES_LIST, FLOAT_LIST and INT64_LIST.
     kind = 1 << (tag >> 3) - 1
     while position < end:
         first = peek(data, position, 1)
@@ -307,6 +312,8 @@ def scan(
                 if (kinds != NO_KIND) & ((kinds != FLOAT_LIST) | (size == 4)) & (part == FIELD_1):
                     column["lone_values"] += 1
                     column["nbytes"] += size * (kinds != INT64_LIST)
+                    # This is the lone value's form in CELL: a string's position, or a number's
+                    # bytes.
                     start = word + (stop - size - word) * (kinds & BYTES_LIST)
                     size = ~size
                 else:
@@ -384,7 +391,8 @@ def fill(data: In, cells: In, layouts: In, all_numbers: Out, all_bytes: Out) -> 
             row = cell["row"]
             place += 1
             row_bits[_at(row >> 3)] |= 1 << (row & 7)
-            if depth == 0:  # A null takes a place among the values too.
+            # Without lists, a null row also has a slot in the values buffer.
+            if depth == 0:
                 count = row
                 nbytes = 4 * row if kind == FLOAT_LIST else nbytes
             if size < 0:

@@ -1,4 +1,8 @@
-"""Columns to serialized Examples, a column at a time."""
+"""Columns to serialized Examples, a column at a time.
+
+The kernels run twice over the columns. The first pass only measures each record. One buffer is then
+allocated for all records, with gaps for their framing, and the second pass writes into it.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -84,7 +88,8 @@ def _column(name: str, array: pa.Array, is_sequence: bool) -> _Column:
     if is_sequence:
         step_nulls, step_bounds, values = _outer_level(values)
     if pa.types.is_large_binary(values.type):
-        kind, (content, numbers) = FIELD_1, binary_parts(values)
+        kind = FIELD_1
+        content, numbers = binary_parts(values)
     else:
         data = values.buffers()[1] or b""
         width = values.type.byte_width

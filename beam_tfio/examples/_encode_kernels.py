@@ -2,6 +2,9 @@
 
 Every record has a position. A call adds one field to each record, and moves its position on. The
 framing between records is written last, so a `poke` or a `copy` may run into it.
+
+A `kind` here is the tag of a Feature's list: FIELD_1 for bytes, FIELD_2 for floats, and FIELD_3 for
+integers.
 """
 
 import numpy as np
@@ -162,6 +165,7 @@ def add_entries(
         size = 0
         if not is_sequence:
             size = _field_size(_list_sizes(kind, numbers, first, last)[0])
+        # This loop runs only for a feature list. Otherwise its range is empty.
         for step in range(first, last if is_sequence else first):
             values = _list_sizes(kind, numbers, int(step_bounds[step]), int(step_bounds[step + 1]))
             size += _field_size(0 if step_nulls[step] else _field_size(values[0]))

@@ -231,6 +231,7 @@ def _ascii_text(array: pa.Array, target: pa.DataType) -> pa.Array | None:
 
 
 def _restored(field: pa.Field, features: Mapping[str, pa.Array], length: int) -> pa.Array:
+    """Rebuilds one column, with the field's type, from the decoded features."""
     depth, scalar = leaf_type(field.type)
     if pa.types.is_struct(scalar):
         children = [_restored(child, features, length) for child in fields_inside(field)]
@@ -274,7 +275,8 @@ def _restored_values(values: pa.Array, scalar: pa.DataType, exact: bool) -> pa.A
     if not len(values):
         return pa.array([], scalar)
     if values.type not in (pa.int64(), pa.float32(), pa.large_binary(), pa.binary()):
-        return cast(values, scalar)  # Its own file's schema has said what it is.
+        # The values were already decoded with the schema of their own file.
+        return cast(values, scalar)
     if (kind_for(scalar, exact) == BYTES) != is_bytes(values.type):
         raise DataError(f"holds {spell_type(values.type)}")
     if is_bytes(values.type):

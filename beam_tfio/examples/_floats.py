@@ -40,7 +40,10 @@ class FloatStorage:
         return _marking(self)(schema)
 
     def refuse_changed_whole_numbers(self, narrowed: Narrowed) -> None:
-        """A whole number is likely an id or a count of seconds, and a near one is no use."""
+        """Raises ColumnError if narrowing changed a whole number, unless the user chose `floats`.
+
+        A large whole number is probably an id or a count of seconds, which is useless once rounded.
+        """
         if self.stated:
             return
         for name, floats in narrowed.items():

@@ -33,7 +33,8 @@ def parse(payload: bytes) -> SequenceExample | None:
         message.ParseFromString(payload)
     except DecodeError:
         return None
-    # Most messages parse as any other, with what does not fit set aside as unknown fields.
+    # Protobuf parses most messages as any other type, and keeps what does not fit as unknown
+    # fields. If discarding those changes the size, the payload is some other message.
     size = message.ByteSize()
     message.DiscardUnknownFields()
     names = (*message.context.feature, *message.feature_lists.feature_list)
@@ -41,7 +42,11 @@ def parse(payload: bytes) -> SequenceExample | None:
 
 
 def is_message(name: str) -> bool:
-    """Whether a name is really a map entry, as in an ExampleListWithContext, which nests deeper."""
+    """Whether a feature's name is really a serialized map entry.
+
+    That happens when a more deeply nested message, such as an ExampleListWithContext, is parsed as
+    an Example.
+    """
     return name.startswith("\n") and "\x12" in name
 
 

@@ -21,12 +21,12 @@ _MOST_OTHER_NAMES = 1000
 
 
 class NameSearch:
-    """Looks at blocks until each wanted name has shown. A dotted name reaches into structs."""
+    """Inspects blocks until it has found each wanted name. A dotted name reaches into structs."""
 
     def __init__(self, wanted: Iterable[str]) -> None:
         self.missing = list(wanted)
         self.seen: dict[str, None] = {}
-        """The wanted names that have shown, and some others, with which an error can help."""
+        """The wanted names found so far, and some other names for an error message to list."""
         self.has_looked = False
 
     @staticmethod

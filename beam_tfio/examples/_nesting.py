@@ -22,7 +22,9 @@ from beam_tfio.columns._schema import has_steps, leaf_type, shape_of, shaped
 
 
 def spread(array: pa.Array) -> Iterator[pa.Array]:
-    """An array for each of `spread_fields`."""
+    """Yields the leaf arrays of a column, in the order in which `spread_fields` yields their
+    fields.
+    """
     if pa.types.is_struct(array.type):
         for child in array.flatten():
             yield from spread(child)
@@ -34,7 +36,7 @@ def spread(array: pa.Array) -> Iterator[pa.Array]:
 
 
 def gathered(children: Sequence[pa.Array], data_type: pa.DataType, length: int) -> pa.Array:
-    """The structs, or the lists of them, that have these fields."""
+    """Rebuilds structs, or lists of structs, from an array for each of their fields."""
     if not is_list(data_type):
         nulls = [child.is_null().to_numpy(zero_copy_only=False) for child in children]
         return struct_array(
@@ -99,7 +101,10 @@ def as_declared(field: pa.Field, array: pa.Array) -> pa.Array:
 
 
 def with_tensor_shapes(rows: RowBatch) -> RowBatch:
-    """Gives lists deeper than a SequenceExample's the first row's shape, to store them as tensors."""
+    """Marks columns with more than two levels of list as tensors, with the first row's shape.
+
+    A SequenceExample holds at most two levels, so deeper lists can only be stored flat.
+    """
     for index, field in enumerate(rows.schema):
         if field.type.num_fields and leaf_type(field.type)[0] > 2 and not shape_of(field):
             column = rows.data.column(index)

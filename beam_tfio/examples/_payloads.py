@@ -58,7 +58,11 @@ class Payloads:
         return int(self.ends[-1] - self.starts[0]) if len(self) else 0
 
     def more_than_features(self) -> Indices:
-        """The records that are not simply one `features` field, as every usual Example is."""
+        """The indices of the records that are not exactly one `features` field.
+
+        It decodes the varint length after each record's first tag, for all records at once, and
+        checks that the field ends where the record does. Empty records are not reported.
+        """
         if not len(self.data):
             return np.zeros(0, np.int64)
         ends = self.starts + 1

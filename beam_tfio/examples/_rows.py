@@ -36,7 +36,7 @@ def rows_to_records(rows: RowBatch, narrowed: Narrowed) -> RecordBlock:
 
 
 def with_stored_types(block: Block, types: KnownTypes) -> RecordBlock:
-    """Records that have come one by one get back the schema that their files gave them."""
+    """Makes a RecordBlock of single records, and attaches the schema that their files had."""
     if isinstance(block, RecordBlock):
         return block
     types = types.of_kind(are_stored=True)
@@ -69,7 +69,7 @@ def with_types_found(records: RecordBlock) -> RecordBlock:
 
 
 def in_own_form(block: Block, types: KnownTypes) -> Block:
-    """Single elements in the kind of block that they left our last step in, if that is known."""
+    """Turns single elements back into records or rows, if the elements or `types` show which."""
     if not isinstance(block, ListBlock):
         return block
     if is_record(block.elements[0]):
@@ -78,9 +78,10 @@ def in_own_form(block: Block, types: KnownTypes) -> Block:
 
 
 def key_features(records: RecordBlock, names: Collection[str]) -> dict[str, pa.Array]:
-    """The features as a split hashes them.
+    """The features in the form that a split hashes.
 
-    A time stays a count, as rows must stay in the sets that they are in.
+    Times are left as integers. Decoding them would change their hashes, and move rows between the
+    sets of existing splits.
     """
     coded = coded_in(records.schema)
     times = [name for name, field in coded.items() if not is_exact(field)]
@@ -120,7 +121,7 @@ def payloads_to_rows(
     columns: Collection[str] | None = None,
     sources: SourceBlock | None = None,
 ) -> RowBatch:
-    """The same for records out of their block, whose own schema was `stored`."""
+    """Like `records_to_rows`, for bare payloads. `stored` is their block's packed schema."""
     if schema is None:
         return RowBatch.of(_features_in(payloads, stored, columns), len(payloads), sources)
     names, integers, scalars = _feature_names(schema)
@@ -138,7 +139,10 @@ def _feature_names(schema: pa.Schema) -> tuple[set[str], set[str], set[str]]:
 
 
 def _as_stored(schema: pa.Schema, stored: bytes | None) -> pa.Schema:
-    """Leaves it to the records' own schema to say whether integers are the bits of floats."""
+    """Removes the exact-float mark from the columns that the records' own schema lists.
+
+    That schema has already decided whether their integers are the bits of floats.
+    """
     if stored is None or not coded_fields(schema):
         return schema
     own = set(unpack_schema(stored).names)

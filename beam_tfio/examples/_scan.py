@@ -1,4 +1,12 @@
-"""One compiled pass over Examples, which finds every feature. Columns are then made on demand."""
+"""One compiled pass over Examples, which finds every feature. Columns are then made on demand.
+
+The `scan` kernel totals each feature's values and bytes, and records where each cell lies. From
+those totals `Scan.columns` lays out the Arrow buffers of the wanted features in two shared arrays,
+one of bytes and one of int64s. The `fill` kernel then copies the values in.
+
+The kernels accept only the usual encodings. `scan_examples` has protobuf parse and serialize any
+other record, and then scans again.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -78,7 +86,11 @@ class Scan:
         return rows
 
     def columns(self, names: Sequence[str], as_values: Collection[str] = ()) -> list[pa.Array]:
-        """Features of one type each. One in `as_values` has no lists, if each holds one value."""
+        """An array for each named feature. Each feature must have one type in all records.
+
+        A feature in `as_values` gives plain values and not lists, if each of its lists holds one
+        value.
+        """
         rows = len(self.findings)
         layouts = []
         row_bits = (rows + 7) // 8
@@ -131,8 +143,10 @@ class Scan:
             has_room = used[1] + kernels.PAGE_CELLS <= room
             if width < column_room and has_room:
                 return columns[:width], cells
-            column_room *= 8 if width == column_room else 1
-            cell_room *= 1 if has_room else 4
+            if width == column_room:
+                column_room *= 8
+            if not has_room:
+                cell_room *= 4
 
 
 def is_worth_scanning(payloads: Payloads) -> bool:
@@ -158,6 +172,7 @@ def scan_examples(payloads: Payloads) -> Scan:
     for row in scan.unusual:
         try:
             message = parse_or_raise(rewritten[row])
+            # This raises if a feature and a feature list share a name.
             list(features_of(message, ()))
             rewritten[row] = message.SerializeToString()
         except DataError as error:

@@ -1,4 +1,9 @@
-"""Decoding records on more than one core, in blocks of a size that pays."""
+"""Decoding records on more than one core, in blocks of a size that pays.
+
+Adjacent small blocks are joined first, because each column of a block has a fixed cost. Blocks of
+medium size are decoded in background threads, and the others in the caller's thread. If a block
+fails, the caller's thread decodes it again in parts to find the bad records.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple

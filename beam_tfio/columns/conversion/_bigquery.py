@@ -13,7 +13,7 @@ from beam_tfio.columns._arrays import is_bytes, is_list, is_text
 
 _NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
 _NUMERIC_DIGITS = {"NUMERIC": (29, 9), "BIGNUMERIC": (38, 38)}
-"""Before the point, and after it."""
+"""The most digits that each type holds before and after the decimal point."""
 
 
 class BigQueryType(NamedTuple):
@@ -102,7 +102,7 @@ def _scalar(data_type: pa.DataType, path: str) -> tuple[str, Callable[[Any], Any
 
 
 def _integer(number: int) -> int | str:
-    """A JSON number may be read as a float on its way."""
+    """Sends a large integer as text, because a JSON parser may round a number to a float."""
     return number if abs(number) < 1 << 53 else str(number)
 
 

@@ -71,7 +71,11 @@ def import_pandas() -> ModuleType:
 
 
 def from_frame(frame: Frame, before: pa.Schema | None = None) -> RowBatch:
-    """The rows of a table, a DataFrame or a dict of arrays. `before` types Python objects."""
+    """The rows of a table, a DataFrame or a dict of arrays.
+
+    `before` is the schema that the rows had earlier. A column of Python objects gets its type from
+    there, if its values fit.
+    """
     before = pa.schema([]) if before is None else before
     if _is_data_frame(frame):
         # An index with a name, as groupby leaves, is data. One without only numbers the rows.
@@ -109,16 +113,20 @@ def _to_numpy(column: pa.Array) -> np.ndarray:
     if is_text(column.type) or is_bytes(column.type):
         coded = column.dictionary_encode("encode")  # Equal texts then share one Python object.
         return np.asarray(coded.dictionary.to_numpy(False)[coded.indices.to_numpy()])
-    if is_list(column.type) and (items := as_tensor((parts := list_parts(column))[1])) is not None:
-        rows = np.fromiter(cut_at(items.copy(), bounds_of(parts[0])), object, len(column))
-        rows[column.is_null().to_numpy(False)] = None
-        return rows
+    if is_list(column.type):
+        lengths, values = list_parts(column)
+        items = as_tensor(values)
+        if items is not None:
+            rows = np.fromiter(cut_at(items.copy(), bounds_of(lengths)), object, len(column))
+            rows[column.is_null().to_numpy(False)] = None
+            return rows
     return np.fromiter(to_python(column), object, len(column))
 
 
 def _masked(column: pa.Array) -> np.ndarray:
     """A masked array, made from the buffers. On wide rows, Arrow's calls would be the main cost."""
-    stop, (validity, data) = column.offset + len(column), column.buffers()
+    stop = column.offset + len(column)
+    validity, data = column.buffers()
 
     def bits(buffer: pa.Buffer) -> NDArray[np.bool_]:
         unpacked = np.unpackbits(np.frombuffer(buffer, np.uint8), count=stop, bitorder="little")
@@ -137,7 +145,7 @@ def _to_pandas(
     types = pa.types
     data_type = column.type
     if types.is_floating(data_type):
-        # In the usual type NaN stands for null, so real ones need the other.
+        # In a numpy column pandas uses NaN for null, so real NaNs need an Arrow-backed column.
         is_usual = not pc.is_nan(column.cast(pa.float64())).true_count
     elif is_number(data_type) and column.null_count:
         masked = _to_numpy(column)
@@ -149,7 +157,7 @@ def _to_pandas(
 
 
 def _is_plain_time(column: pa.Array) -> bool:
-    """Whether it holds times, without the least 64-bit count, which numpy takes for NaT."""
+    """Whether it holds timestamps or durations, and none is the int64 that numpy reads as NaT."""
     if not pa.types.is_timestamp(column.type) and not pa.types.is_duration(column.type):
         return False
     return bool(pc.min(column.view(pa.int64())).as_py() != -(1 << 63))

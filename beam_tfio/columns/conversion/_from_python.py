@@ -1,7 +1,11 @@
 """Python values as Arrow arrays. No value changes, and a type follows from the values' classes.
 
 Arrow's own inference cuts nanoseconds, drops the time from a mix of dates and times, and gives a
-decimal the precision that today's values need.
+decimal only the precision that the values in one batch need.
+
+`_infer` sorts the values' classes into families, such as numbers, text and lists. All values of a
+column must be of one family, which decides how they are converted. If the expected type is certain,
+`_narrowed` then casts to it, provided that no value changes.
 """
 
 import dataclasses
@@ -80,8 +84,9 @@ def from_python(
 
     `like` is the type that the values had upstream, or are meant to have.
 
-    If that is certain, they get it where they fit it. If not, it only settles what their classes
-    leave open: the type of nulls, a decimal's scale, and whether a 64-bit integer has a sign.
+    With `is_certain`, the array gets that type if the values fit it. Otherwise `like` only decides
+    what the classes leave open: the type of nulls, a decimal's scale, and whether a 64-bit integer
+    has a sign.
     """
     try:
         return _infer(values, like, is_certain)
@@ -93,7 +98,7 @@ def from_python(
 
 
 def unchanged(values: list[Any], name: str) -> pa.Array:
-    """An array that gives back these very values, whatever they are."""
+    """An array from which `to_python` returns exactly these values. It pickles them if it must."""
     classes = set(map(type, values)) - {_NONE}
     if classes == {list}:
         items = unchanged(list(itertools.chain.from_iterable(filter(None, values))), name)
@@ -108,7 +113,7 @@ def unchanged(values: list[Any], name: str) -> pa.Array:
 
 
 def steady(data_type: pa.DataType) -> pa.DataType:
-    """The type that such values get from their Python classes."""
+    """The type that would be inferred for a column of this type after it became Python values."""
 
     def widened(leaf: pa.DataType) -> pa.DataType:
         types = pa.types
@@ -275,7 +280,10 @@ def nanoseconds_in(duration: datetime.timedelta) -> int:
 
 
 def _durations(values: list[Any], fine: str, coarse: str) -> pa.Array:
-    """The durations in the coarse unit if that is exact, as a long one may overflow the fine."""
+    """The durations in the coarse unit if that is exact, and otherwise in the fine unit.
+
+    The coarse unit is preferred because a long duration may overflow in the fine one.
+    """
     nanoseconds = [None if value is None else nanoseconds_in(value) for value in values]
     unit = fine if any(n and n % _NANOSECONDS[coarse] for n in nanoseconds) else coarse
     return pa.array([n and n // _NANOSECONDS[unit] for n in nanoseconds], pa.duration(unit))

@@ -83,7 +83,9 @@ def as_base64(value: bytes | bytearray | memoryview) -> dict[str, str]:
 def json_line(row: Mapping[str, Any]) -> bytes:
     try:
         line = orjson.dumps(row, default=jsonable, option=_LINE)
-        # orjson writes null for a float that is not finite, and the hook sees no field names.
+        # Two cases need the slower path below. orjson writes NaN and infinity as null. It also
+        # calls `default` without the field's name, so bytes in a `_bytes` field may not have become
+        # base64.
         if b"null" not in line and b'_bytes":' not in line:
             return line
     except TypeError:
@@ -128,7 +130,7 @@ def _simpler(value: object, name: str) -> Any:
         return far_time_text(value)
     if isinstance(value, pa.Scalar):
         return value.cast(pa.string()).as_py().replace(" ", "T")
-    if isinstance(value, datetime.datetime) and (value.utcoffset() or _MINUTE) % _MINUTE:
+    if isinstance(value, datetime.datetime) and (offset := value.utcoffset()) and offset % _MINUTE:
         value = value.astimezone(datetime.UTC)  # Few parsers take an offset with seconds.
     if isinstance(value, complex):
         return {"real": value.real, "imag": value.imag}
@@ -180,15 +182,16 @@ def _number_cells(numbers: np.ndarray) -> pa.Array | None:
 
 
 def number_texts(numbers: np.ndarray) -> pa.Array:
-    """The JSON of each step of the first axis. A float32 gets only the digits that it needs."""
+    """The JSON text of each row of a numpy array. A float32 gets only the digits that it needs."""
     text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
-    # Every row holds the same number of commas, so every so-manyth comma parts two rows.
+    # Each row has `per_row` numbers, so every `per_row`-th comma separates two rows.
     per_row = numbers.size // len(numbers)
     partings = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))[per_row - 1 :: per_row]
     return cut_out(text, np.append(0, partings) + 1, np.append(partings, len(text) - 1))
 
 
 def _arrow_cells(array: pa.Array, name: str) -> pa.Array | None:
+    """The JSON of a whole column at once, or None if its values must be converted one by one."""
     types = pa.types
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_binary())

@@ -85,4 +85,5 @@ def _time(scalar: pa.Scalar) -> Any:
         value = scalar.as_py()
     except (OverflowError, ValueError):
         return scalar
-    return value if value == value else scalar  # pandas takes the earliest time for "not a time".
+    # pandas turns the earliest time into NaT, which is not equal to itself.
+    return value if value == value else scalar
