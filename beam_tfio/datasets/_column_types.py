@@ -1,4 +1,16 @@
-"""One schema for all of an input's files: from what is stated, and from a survey of the rest."""
+"""Decides one schema for all of an input's files.
+
+A column's type comes from the first of these that has one:
+
+1. The schema that the user gave.
+2. The types that the files state, in a footer, a header or a manifest.
+3. A survey, which is a pass over the rows that notes what kinds of value each column holds.
+4. For a partition key that the files do not hold, the type of the values in the folders' names.
+
+A survey is slow, so callers first try `stated_schema`. Only if that returns None do they survey the
+files, `merge` the results, and pass them to `schema`. A survey's result is a `Seen` for tables, and
+an `ExampleSummary` for records.
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -62,7 +74,7 @@ class ColumnTypes(HoldsSchemas, ABC):
         self._columns = options.columns
         self._is_tolerant = options.is_tolerant
         self._to_check = [] if options.has_checked_names else options.given.names
-        """The user's names, each of which must be found in the input."""
+        """The names in the user's schema that we must find in the input, to catch misspellings."""
         self._note_stated(files)
 
     @abstractmethod
@@ -109,6 +121,7 @@ class ColumnTypes(HoldsSchemas, ABC):
         """What these files show by themselves. The survey is empty if none was needed."""
 
     def _with_optional(self, names: Iterable[str]) -> list[str]:
+        """Adds the columns that these files may lack: those of earlier jobs, and partition keys."""
         return list(dict.fromkeys([*self._earlier_seen, *names, *self._optional]))
 
 
@@ -136,15 +149,18 @@ class TableTypes(ColumnTypes):
         typed = {*self._stated.names, *self._given.names} - self._unsettled
         # The other headers are not worth fetching if the first one shows that a survey is needed.
         first = (files[0].names or ()) if files and not self._is_stated else ()
-        if set(self._columns or first) - typed - (set(self._outside.names) - set(first)):
+        keys_only_in_folders = set(self._outside.names) - set(first)
+        if set(self._columns or first) - typed - keys_only_in_folders:
             return None
         names = self._listed_names(files) or list(self._columns or ())
         is_empty = not names and all(file.names == () for file in files)
-        is_typed = set(names) & set(self._columns or names) <= typed
+        names_to_read = set(names) & set(self._columns or names)
+        is_typed = names_to_read <= typed
         is_settled = is_typed and (names or is_empty)
         if not is_settled:
             return None
-        # Where the names are the user's own, it takes a look at the rows to confirm them.
+        # If the files list no names, `names` came from the user, and only the rows can confirm
+        # them. `is_sample` makes `schema` accept such names for now.
         return self.schema(dict.fromkeys(names, NOTHING), is_sample=not self.lists_all_names(files))
 
     def lists_all_names(self, files: Sequence[TypedFile]) -> bool:
@@ -175,6 +191,8 @@ class TableTypes(ColumnTypes):
         names = select(pa.schema([(name, pa.null()) for name in present]), columns).names
         seen: Seen = {name: survey.get(name, NOTHING) for name in names}
         check_width({name: seen[name] for name in names if name not in known})
+        # A timestamp column falls back to microseconds if it has a year that nanoseconds cannot
+        # hold.
         for name in self._unsettled & seen.keys():
             if CellKind.FAR_TIME in seen[name]:
                 known[name] = known[name].with_type(map_leaves(known[name].type, _in_microseconds))
@@ -193,8 +211,11 @@ class TableTypes(ColumnTypes):
         )
 
     def _listed_names(self, files: Sequence[TypedFile]) -> list[str]:
+        """The column names from footers, headers or manifests. Empty if a file lists none."""
         if self._is_stated:
-            return [*self._stated.names, *([] if files[0].names is not None else self._given.names)]
+            if files[0].names is not None:
+                return list(self._stated.names)
+            return [*self._stated.names, *self._given.names]
         if not files or files[0].names is None:
             return []
         listed = for_each_file(lambda file: file.names, files, lambda file: file.input.entry)
@@ -255,9 +276,13 @@ class ExampleTypes(ColumnTypes):
             schemas = [(schema, place) for schema, (_, place) in zip(alike, schemas, strict=True)]
         stated = widest_stated(schemas, given, columns)
         fields = {field.name: field for field in (*self._outside, *stated, *given)}
-        names = dict.fromkeys([*self.names(survey), *(columns or () if is_sample else ())])
+        names = dict.fromkeys(self.names(survey))
+        if is_sample and columns:
+            # A chosen column may occur only in records outside the sample.
+            names |= dict.fromkeys(columns)
         schema = select(pa.schema(fields.get(name, (name, pa.null())) for name in names), columns)
-        # This refuses a type that we cannot find in an Example. TFDS has layouts of its own.
+        # `stored_fields` raises for a type that cannot be read from an Example. TFDS's columns are
+        # exempt, because they have a decoder of their own.
         tfds = self._tfds_names
         stored_fields(pa.schema(one for one in schema if one.name not in tfds) if tfds else schema)
         return schema
@@ -276,7 +301,7 @@ class ExampleTypes(ColumnTypes):
 
 
 def _without_unnamed(survey: dict[str, Seen]) -> dict[str, Seen]:
-    """A column with neither a name nor a value comes from a delimiter at the end of each line."""
+    """Drops CSV columns with no name and no values, which come from a trailing delimiter."""
     empty = {CellKind.FROM_CSV, CellKind.UNNAMED}
     return {name: seen for name, seen in survey.items() if seen != empty}
 

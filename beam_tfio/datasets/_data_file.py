@@ -1,4 +1,11 @@
-"""What a format provides: a file's types, its fragments, and their rows."""
+"""The interface that each file format implements.
+
+A `DataFile` stands for one input file, and can `cut` itself into spans. Each format chooses the
+unit of a span, such as bytes or row groups. A file together with a span is a `Fragment`, which is
+the unit of work. `DataFile.read` takes fragments and a `Request`, and yields blocks and bad rows.
+
+`ChunkedFile` does the cutting, row numbering and casting for Parquet, Avro and Arrow.
+"""
 
 import copy
 import dataclasses
@@ -29,6 +36,7 @@ from beam_tfio.tables._fitting import BadRow, NumberedRows, rows_that_fit
 from beam_tfio.tables._guess import NOTHING
 
 END = 1 << 62
+"""The stop of a span that runs to the end of its file."""
 
 
 class BlankRows(NamedTuple):
@@ -49,7 +57,7 @@ class Request:
     """None asks for serialized records."""
     options: InputOptions
     is_quiet: bool = True
-    """Another read logs and counts what this one meets."""
+    """If True, this read logs no warnings about the data, because another read reports them."""
     claim: Claim | None = None
     on_loss: Callable[[int], None] | None = None
     on_records: Callable[[RecordBlock], None] | None = None
@@ -61,7 +69,7 @@ class Fragment(NamedTuple):
     file: "DataFile"
     span: Span
     most_rows: float = math.inf
-    """A survey may stop after about so many."""
+    """A survey that only needs a sample may stop after about this many rows."""
 
     @property
     def entry(self) -> Entry:
@@ -104,7 +112,7 @@ class DataFile(ABC):
 
     @property
     def takes_claims(self) -> bool:
-        """Whether a span can be divided while it is read."""
+        """Whether the runner can split off the rest of a span while it is being read."""
         return False
 
     def whole(self) -> Span:
@@ -142,7 +150,7 @@ class DataFile(ABC):
 
 
 class Chunk(NamedTuple):
-    """A row group, or its like."""
+    """A piece of a file that can be read alone, such as a Parquet row group."""
 
     start: int
     rows: int | None
@@ -162,7 +170,10 @@ class ChunkedFile(DataFile):
 
     @abstractmethod
     def _batches(self, span: Span, request: Request) -> Iterator[pa.RecordBatch | int]:
-        """The rows of the chunks that start in the span, as stored. A number says how many are skipped."""
+        """Yields the rows of the chunks that start in the span, in their stored types.
+
+        An int stands for that many rows that were pruned. The caller needs it to number later rows.
+        """
 
     @lazy
     def _schema(self) -> pa.Schema:
@@ -210,20 +221,23 @@ class ChunkedFile(DataFile):
         schema = request.schema
         deleted = self._deleted_rows()
         for batch in self._batches(span, request):
-            count = batch if isinstance(batch, int) else batch.num_rows
-            if not isinstance(batch, int):
-                self._validate(batch)
-                rows = RowBatch(batch)
-                numbers = np.arange(row, row + count)
-                if len(gone := np.flatnonzero(deleted[row - 1 : row - 1 + count])):
-                    kept = np.delete(np.arange(count), gone)
-                    rows = rows.take(kept) if rows.columns else RowBatch.of({}, len(kept))
-                    numbers = numbers[kept]
-                yield from rows_that_fit(rows, numbers, lambda some: some.cast(schema), [])
+            if isinstance(batch, int):
+                row += batch
+                continue
+            count = batch.num_rows
+            self._validate(batch)
+            rows = RowBatch(batch)
+            numbers = np.arange(row, row + count)
+            deleted_here = np.flatnonzero(deleted[row - 1 : row - 1 + count])
+            if len(deleted_here):
+                kept = np.delete(np.arange(count), deleted_here)
+                rows = rows.take(kept) if rows.columns else RowBatch.of({}, len(kept))
+                numbers = numbers[kept]
+            yield from rows_that_fit(rows, numbers, lambda some: some.cast(schema), [])
             row += count
 
     def _deleted_rows(self) -> NDArray[np.bool_]:
-        """A flag for each of the file's first rows, where a table's metadata has deleted some."""
+        """True for each row that a table's metadata has deleted. Rows past the end are kept."""
         return np.zeros(0, np.bool_)
 
     def _validate(self, batch: pa.RecordBatch) -> None:
@@ -237,7 +251,7 @@ class ChunkedFile(DataFile):
         return SourceBlock.in_file(self.input.url, numbers, "row")
 
     def _damaged(self, cause: object, kind: str = "") -> DataError:
-        other = kind and f", or is not {kind}"
+        other = f", or is not {kind}" if kind else ""
         return DataError(
             f"{self.input.url} is damaged{other} ({str(cause).strip().rstrip('.')[:160]}). Copy or "
             "write the file again."
@@ -252,6 +266,7 @@ def spans_from(starts: Sequence[Boundary]) -> list[Span]:
 def located(
     items: Iterable[NumberedRows | BadRow], sources_of: Callable[[Indices], SourceBlock]
 ) -> Iterator[Item]:
+    """Turns numbered rows into a reader's items, each with the file and position it came from."""
     for item in items:
         if isinstance(item, BadRow):
             yield failure_at(sources_of(np.array([item.line])), item.text, item.reason)

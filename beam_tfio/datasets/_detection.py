@@ -1,4 +1,14 @@
-"""Finding an input's files, and telling their format."""
+"""Finds an input's files, and detects their format.
+
+This takes two steps. Making an `InputListing` matches the patterns, infers the partition keys, and
+prunes folders. Then `InputListing.opened` wraps the files that the caller has chosen in their
+format's `DataFile`. Unless the user named a format, the name and first bytes of the first file that
+is not empty decide it.
+
+A "tree" is a directory such as `label/name.jpg`, in which each file is one row. A "note" is a file
+such as a README, which lies beside the data. A "stand-in" is a placeholder that supplies the
+columns of a Delta or Iceberg table that has no file to read.
+"""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -71,7 +81,7 @@ class InputListing:
         self.patterns = patterns
         self.options = options
         self.lost_bytes: list[int] = []
-        """For each shard that is missing or changed, where damage is to be skipped."""
+        """The bytes lost with each missing or changed shard, if the user chose to skip damage."""
         self._finder = finder or Finder(options.records, self.lost_bytes.append, quiet=is_quiet)
         directories = Directories(options)
         self.is_tree, found = _find_files(
@@ -169,15 +179,16 @@ class InputListing:
         files = self._finder.with_tails_checked(files)
         if self.options.is_array_record:
             return RECORDS, _as_array_records(files)
-        # Among record files, a stray one is named when it is read.
+        # Notes are kept among record files, so that the reader reports a file that is not records.
         if asked not in (None, ANY_TABLE, *TABLES) or not files:
             return (TEXT if asked == ANY_TABLE else asked) or RECORDS, files + self._notes
-        # Its start is looked at several times, so a small remote file is fetched once, and kept.
+        # The checks below each read the first file's start, so fetch it once if it is small and
+        # remote.
         index = next((index for index, file in enumerate(files) if file.entry.size != 0), 0)
         first = dataclasses.replace(files[index], entry=with_content(files[index].entry))
         files[index] = first
         if asked is None and (is_array_record(first) or _has_array_record_magic(first)):
-            return RECORDS, files if is_array_record(first) else _as_array_records(files)
+            return RECORDS, (files if is_array_record(first) else _as_array_records(files))
         if asked is None and not _is_table(first):
             return RECORDS, files + self._notes
         return _table_format(files, first, asked if asked in TABLES else None), files
@@ -204,7 +215,7 @@ def _find_files(
     directories: Directories,
     on_empty: Callable[[Location], None] | None,
 ) -> tuple[bool, list[InputFile]]:
-    """Whether they are a tree in which each file is a row, and the files."""
+    """Returns (True if the input is a tree in which each file is a row, the input's files)."""
     if asked == FOLDERS:
         return True, _trees(patterns)
     empty: list[Location] = []
@@ -224,7 +235,7 @@ def _find_files(
 
 
 def _trees(roots: Sequence[Location]) -> list[InputFile]:
-    """A file that several roots hold comes once, as with records and tables."""
+    """The files below all roots. A file that is below several roots is listed only once."""
     if len(roots) == 1:
         return _tree(roots[0])
     files: dict[str, InputFile] = {}
@@ -237,7 +248,12 @@ def _tree(root: Location) -> list[InputFile]:
     """Every file below a directory, or those that a glob selects."""
     found = probe(root)
     is_directory = found.is_directory if found else not has_wildcards(root.text)
-    top = root if is_directory else root.parent if found else fixed_part(root)
+    if is_directory:
+        top = root
+    elif found:
+        top = root.parent
+    else:
+        top = fixed_part(root)
     files = [
         InputFile(entry, folder=folder)
         for group in match(root.child("**") if is_directory else root)
@@ -255,6 +271,12 @@ def _tree(root: Location) -> list[InputFile]:
 def _are_trees(
     patterns: Sequence[Location], files: list[InputFile], directories: Directories
 ) -> bool:
+    """Guesses whether an input with no stated format is a tree in which each file is a row.
+
+    It is if most of the matched files are pictures. It also is if each pattern is a directory with
+    plain subfolders, and either holds no files of its own or holds only text files beside folders
+    of pictures.
+    """
     if _are_pictures(files):
         return True
     are_texts = all(file.entry.name.endswith(_TEXTS) for file in files)
@@ -273,6 +295,7 @@ def _are_trees(
 
 
 def _are_pictures(files: list[InputFile]) -> bool:
+    """Whether more than half of the files have a picture's extension."""
     return 2 * sum(file.entry.name.lower().endswith(_PICTURES) for file in files) > len(files)
 
 
@@ -312,13 +335,15 @@ def _is_table(file: InputFile) -> bool:
 
 
 def _table_format(files: list[InputFile], first: InputFile, asked: str | None) -> str:
-    """The files' format. Each text file may be CSV or JSON Lines; any other format is shared."""
+    """Returns the files' format. CSV and JSON Lines may be mixed, but binary formats may not."""
 
     def binary(name: str | None) -> str | None:
         return name if name and TABLES[name].magic else None
 
     name = binary(asked or format_by_name(first.entry.name)) or table_by_magic(_head(first))
-    for file in files if name and not asked else ():
+    if not name or asked:
+        return name or TEXT
+    for file in files:
         other = format_by_name(file.entry.name)
         if other not in (None, name) and table_by_magic(_head(file)) != name:
             raise DataError(

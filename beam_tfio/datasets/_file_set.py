@@ -1,7 +1,16 @@
-"""The files of one input, as one table or one run of records."""
+"""The files of one input, seen as one table or one run of records.
+
+A `FileSet` keeps two lists. `files` are the files to read. `_typed_by` are the files that decide
+the schema, which also include pruned files, so that a filter does not change the columns.
+
+For a job that appends or syncs, `files` has only those that the output still needs. Their schema
+may show that a sync must read more files again. `grow_for` then adds those, and the schema is
+worked out again.
+"""
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -62,7 +71,7 @@ class FileSet:
         return cls(listing, compare(listing, options.unseen_by) if options.unseen_by else None)
 
     def __getstate__(self) -> dict[str, object]:
-        """The choice is final by the time it travels, and the other files may be a million."""
+        """Drops the full listing, which can be huge. The files are chosen before pickling."""
         return vars(self) | {"_following": None}
 
     def _choose_files(self, listing: InputListing, comparison: Comparison | None) -> None:
@@ -79,7 +88,7 @@ class FileSet:
 
     @property
     def first_file(self) -> DataFile | None:
-        """With nothing to read, it is a file that only shows the columns."""
+        """The first file that decides the schema. There may be one even with nothing to read."""
         return self._typed_by[0] if self._typed_by else None
 
     @property
@@ -120,6 +129,7 @@ class FileSet:
         return "_survey" in vars(self)
 
     def _forget(self, *names: str) -> None:
+        """Clears the cached values of these lazy properties."""
         for name in names:
             vars(self).pop(name, None)
 
@@ -152,8 +162,9 @@ class FileSet:
 
     def sample(self, rows: int) -> list[Fragment]:
         """The starts of files from across the input."""
-        files = self._typed_by[:: max(1, -(-len(self._typed_by) // _SAMPLED_FILES))]
-        return [Fragment(file, file.whole(), -(-rows // len(files))) for file in files]
+        step = max(1, math.ceil(len(self._typed_by) / _SAMPLED_FILES))
+        files = self._typed_by[::step]
+        return [Fragment(file, file.whole(), math.ceil(rows / len(files))) for file in files]
 
     def sample_schema(self, sample: Sequence[Fragment]) -> pa.Schema:
         """The schema of a sample. The other rows may need wider types, and more columns."""
@@ -172,7 +183,9 @@ class FileSet:
             kept.append(file)
             known = file.rows_in(file.whole())
             whole = [Fragment(file, file.whole())]
-            for count in map(len, self.blocks(schema, whole)) if known is None else [known]:
+            # A file with no stated row count is read, but only until the limit is reached.
+            counts = map(len, self.blocks(schema, whole)) if known is None else [known]
+            for count in counts:
                 rows -= count
                 if rows <= 0:
                     self.files = kept
@@ -204,14 +217,17 @@ class FileSet:
         *,
         is_quiet: bool = True,
     ) -> Iterator[Block]:
-        """Rows; or with no schema, records. Where bad rows may be set aside, they are passed over."""
+        """Yields rows, or records if `schema` is None. Tolerated bad rows are dropped."""
         request = Request(schema, self.options, is_quiet)
         chosen = self.fragments() if fragments is None else fragments
         items = read_fragments(fetched(chosen), request)
         return (item for item in items if isinstance(item, Block))
 
     def warn_of_unused_options(self) -> None:
-        """Call it once, where the user gave them. Each worker makes a FileSet of its own."""
+        """Warns of options that do not apply to this format.
+
+        The constructor does not call this, because every worker would repeat the warnings.
+        """
         options = self.options
         kind = self.format
         text = {name for name, value in vars(options.text).items() if value is not None}
@@ -220,8 +236,14 @@ class FileSet:
         if kind == TEXT and (text or damage):
             named = {options.format} & {"csv", "tsv", "jsonl"}
             named = named or {format_by_name(file.entry.name) for file in self.inputs}
-            kind, text = ("jsonl", text - {"encoding"}) if named == {"jsonl"} else (kind, set())
-        for name in sorted(text if kind == RECORDS else text | damage):
+            if named == {"jsonl"}:
+                # Of the text options, only the encoding applies to JSON Lines.
+                kind = "jsonl"
+                text = text - {"encoding"}
+            else:
+                text = set()
+        unused = text if kind == RECORDS else text | damage
+        for name in sorted(unused):
             flag = name.replace("_", "-")
             _LOG.warning("%s (--%s) has no effect on this input, which is %s.", name, flag, kind)
 

@@ -16,7 +16,10 @@ from beam_tfio.storage._listing import Listings
 
 
 def compare(listing: InputListing, target: Target) -> Comparison:
-    """Raises if the job must be refused. It opens a data file only to recognise one that has moved."""
+    """Compares the input's files with the output's ledger, and raises if the job must be refused.
+
+    A data file is opened only to recognise one that has moved.
+    """
     files = listing.files
     listed = listed_slices(listed_input(file, is_tree=listing.is_tree) for file in files)
 

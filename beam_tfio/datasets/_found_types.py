@@ -34,7 +34,7 @@ class FoundTypes:
 
     @classmethod
     def of_schema(cls, schema: pa.Schema) -> Self:
-        """For files of which only the types that were chosen are known."""
+        """Rebuilds the findings from a final schema, for files whose survey was not kept."""
         return cls(schema, {field.name: _seen_in(field.type) for field in schema})
 
     @classmethod
@@ -57,7 +57,7 @@ class FoundTypes:
 
 
 def pack_input_schema(schema: pa.Schema) -> bytes:
-    """A type that a schema file cannot spell is left open."""
+    """Serializes a schema. A type that a schema file cannot express is stored as null (unknown)."""
     fields = (f if is_readable_as_text([f]) else pa.field(f.name, pa.null()) for f in schema)
     return pack_schema(pa.schema(fields))
 

@@ -31,7 +31,7 @@ class InputOptions(HoldsSchemas):
     partitioning: bool = True
     prune: str | None = None
     gives_rows: bool = True
-    """If not, `prune` goes by the names of folders alone, as records have no columns."""
+    """False if the input is read as records, for which `prune` uses only the names of folders."""
     table_version: int | None = None
     unseen_by: Target | None = None
     """Only the files that this output needs are read."""

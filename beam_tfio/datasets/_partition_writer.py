@@ -1,4 +1,10 @@
-"""Writing rows or records into `key=value` folders, with one open file and bounded memory."""
+"""Writes rows or records into `key=value` folders, with one open file and bounded memory.
+
+Rows arrive with their folders mixed, so the writer first holds them in memory. At `HELD_BYTES` it
+groups them by folder, and spills the groups to one temporary file. `end_run` then writes the
+folders one after another, each from its spilled pieces and the rows still in memory. It runs at the
+close, and also earlier if the temporary file grows too large.
+"""
 
 import dataclasses
 import itertools
@@ -62,7 +68,8 @@ class PartitionedBlock(Block):
 def partitioned(block: Block, file_format: ShardFormat, by: Sequence[str]) -> PartitionedBlock:
     """Encodes the rows, and finds their folders.
 
-    A table's files leave the keys out, as in Hive. Records stay whole, for TensorFlow's sake.
+    As in Hive, a table's files omit the key columns. Records keep their keys, because TensorFlow
+    does not read values from the names of folders.
     """
     values: Block
     if isinstance(file_format, RecordFormat):
@@ -99,6 +106,7 @@ class PartitionWriter(BackgroundWriter):
         self._held_bytes = 0
         self._spill = tempfile.TemporaryFile()  # noqa: SIM115
         self._spilled: dict[int, list[int]] = defaultdict(list)
+        """For each folder's number, the offsets of its pieces in the temporary file."""
         self._shard_folders: list[str] = []
 
     def write(self, block: Block) -> None:
@@ -144,6 +152,7 @@ class PartitionWriter(BackgroundWriter):
         ]
 
     def _take_held(self) -> Iterator[tuple[int, Block]]:
+        """Empties the rows held in memory, and yields them as (folder number, rows) pieces."""
         held = self._held
         self._held = []
         self._held_bytes = 0
@@ -180,7 +189,9 @@ def _folders_of(keys: RowBatch) -> tuple[list[str], Indices]:
     texts = [_as_text(name, column) for name, column in keys.columns.items()]
     for column in texts:
         codes = column.dictionary_encode("encode").indices.to_numpy()
-        _, firsts, groups = np.unique(groups * len(keys) + codes, True, True)
+        # Combine the groups so far with this key's codes, and number the combinations from 0.
+        combined = groups * len(keys) + codes
+        _, firsts, groups = np.unique(combined, return_index=True, return_inverse=True)
     found = zip(*(column.take(firsts).to_pylist() for column in texts), strict=True)
     names = tuple(keys.columns)
     return [folder_of(names, values) for values in found], groups
@@ -191,7 +202,9 @@ def _without_sources(block: Block) -> Block:
 
 
 def _as_text(name: str, column: pa.Array) -> pa.Array:
-    if pa.types.is_duration(column.type):  # Text is read as seconds, and Arrow's has any unit.
+    # A duration in a folder's name is read back as seconds, but Arrow's cast uses the column's
+    # unit.
+    if pa.types.is_duration(column.type):
         column = json_cells(column, name)
     try:
         return column.cast(pa.string())

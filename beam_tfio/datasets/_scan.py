@@ -70,7 +70,7 @@ class Scan(HoldsSchemas):
     """None if the patterns come as elements."""
     options: InputOptions
     gives_rows: bool
-    """If not, it gives serialized records."""
+    """True if the scan gives rows, and False if it gives serialized records."""
     key: str | None = None
     """SOURCE_KEY or FILE_KEY, to give `(key, element)` pairs."""
     schema: pa.Schema | None = None
@@ -78,7 +78,7 @@ class Scan(HoldsSchemas):
     found: bytes | None = None
     """What the files showed of their types when the schema was settled, for the ledger."""
     table_columns: frozenset[str] = frozenset()
-    """Stands for the columns that its Delta or Iceberg tables had then."""
+    """A digest of each Delta or Iceberg table's columns, from when the schema was settled."""
     limit: int | None = None
     """The files after this many rows need not be read."""
     may_be_empty: bool = False
@@ -104,7 +104,7 @@ class Scan(HoldsSchemas):
     def checked(self) -> Self:
         """Opens the files now, which checks them, and takes over the schema that they state."""
         if self.options.unseen_by:
-            # The sink has a say in which files are read, so the workers settle their types.
+            # The output's ledger decides which files are read, so the workers work out the schema.
             assert self.patterns is not None
             on_empty = _pass_over if self.may_be_empty else None
             listing = InputListing(self.patterns.locations(), self.options, None, on_empty)
@@ -143,7 +143,10 @@ class Scan(HoldsSchemas):
         )
 
     def check_table_columns(self, files: FileSet) -> None:
-        """For a worker that has listed the input itself. A renamed column would read as null."""
+        """Raises if a table's columns have changed since the job was built.
+
+        A worker that lists the input itself needs this, or it would read a renamed column as null.
+        """
         if self.table_columns and self.table_columns != files.table_columns:
             raise DataError(
                 f"The columns of {self.patterns} have changed since the job was built. Build it "
@@ -163,7 +166,10 @@ class Scan(HoldsSchemas):
         )
 
     def scope(self) -> InputScope:
-        """Which files it would select. Call it only where the job runs, as a template's are late."""
+        """Describes which files the scan selects.
+
+        Call it only where the job runs, because a template's patterns are not known earlier.
+        """
         options = self.options
         return InputScope(
             self.patterns.locations() if self.patterns else (),
@@ -220,7 +226,8 @@ class Scan(HoldsSchemas):
         self.types_for(schema)  # Checks the column of paths, if the schema has only now been found.
         request = Request(schema, self.options, False, claim, count_loss, _count_records)
         items = read_fragments(map(with_shard_checked, fragments), request)
-        # Records have threads of their own, and their losses must be counted in this one.
+        # Records are not prefetched. Their reader already uses threads, and it must count its
+        # losses in this thread.
         return timed("reading_us", items if self.options.format == RECORDS else prefetched(items))
 
     def inputs_of(self, fragments: Sequence[Fragment]) -> list[ListedInput]:
@@ -228,7 +235,7 @@ class Scan(HoldsSchemas):
         is_tree = self.options.format == FOLDERS
         describe = functools.partial(listed_input, is_tree=is_tree, with_mark=True)
         files = list({one.entry.location.url: one.file.input for one in fragments}.values())
-        # On local disk, threads would cost more than they hide.
+        # Threads hide a remote store's latency. On local disk they would only add overhead.
         is_local = all(file.entry.location.is_local for file in files)
         return list(map(describe, files)) if is_local else map_concurrently(describe, files)
 

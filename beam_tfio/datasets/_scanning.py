@@ -57,12 +57,18 @@ def with_shard_checked(fragment: Fragment) -> Fragment:
 def _items(fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
     options = request.options
 
-    def surroundings(fragment: Fragment) -> tuple[str, str | None]:
+    def folder_context(fragment: Fragment) -> tuple[str, str | None]:
+        """What fragments must share to be read together.
+
+        That is the folder that gives their partition keys, and for `load_files` the directory that
+        their paths are relative to.
+        """
         folder = fragment.file.input.folder
         has_keys = options.partitioning and partition_of(folder)
-        return folder if has_keys else "", options.load_files and fragment.entry.location.parent.url
+        directory = options.load_files and fragment.entry.location.parent.url
+        return (folder if has_keys else ""), directory
 
-    for (folder, _), group in itertools.groupby(fragments, surroundings):
+    for (folder, _), group in itertools.groupby(fragments, folder_context):
         first = next(group)
         items = first.file.read(itertools.chain([first], group), request)  # noqa: B031
         for item in _completed(items, folder, first, options):
@@ -74,6 +80,7 @@ def _items(fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
 def _completed(
     items: Iterable[Item], folder: str, first: Fragment, options: InputOptions
 ) -> Iterator[Item]:
+    """Adds the folder's partition keys to each batch, and the files that `load_files` asks for."""
     reach = Reach(first.entry.location.parent, options.load_files_from)
     for item in items:
         if folder and isinstance(item, RowBatch):

@@ -53,14 +53,17 @@ def in_multiples(blocks: Iterable[RowBatch], size: int) -> Iterator[RowBatch]:
 def as_frames(
     blocks: Iterable[RowBatch], size: int, batch_format: str
 ) -> Generator[list[Any], None, None]:
-    """Takes blocks that each hold whole batches, or one short batch."""
+    """Converts each block into a list of batches in `batch_format`.
+
+    Each block must hold either a multiple of `size` rows, or one short batch.
+    """
 
     def frames(rows: RowBatch) -> list[Any]:
         if len(rows) <= size:
             return [to_frame(rows, batch_format)]
         if batch_format != "numpy":
             return [to_frame(batch, batch_format) for batch in in_batches(rows, size)]
-        # Each column has a fixed cost, which several batches share in this way.
+        # Converting has a fixed cost for each column, so convert the whole block and then slice it.
         arrays = to_frame(rows, batch_format)
         return [
             {name: array[start : start + size] for name, array in arrays.items()}

@@ -35,14 +35,18 @@ class FeatureSpec(NamedTuple):
     dtype: str
     shape: list[int] | None
     holds: str | None
-    """What its integers stand for, if not for themselves."""
+    """The type that the feature's integers encode. None if the values are plain."""
 
     def source(self) -> str:
-        return f"tf.io.{self.feature}({'' if self.shape is None else f'{self.shape}, '}tf.{self.dtype})"
+        shape = "" if self.shape is None else f"{self.shape}, "
+        return f"tf.io.{self.feature}({shape}tf.{self.dtype})"
 
 
 def feature_specs(files: FileSet) -> dict[str, FeatureSpec]:
-    """Each feature's spec. Every record is read, as one short feature would fail a fixed length."""
+    """Returns each feature's spec.
+
+    This reads every record, because one record of another length would break a FixedLenFeature.
+    """
     if not files.reader.holds_records:
         raise OptionError(
             "A feature spec describes records, and this is a table. Convert it first."

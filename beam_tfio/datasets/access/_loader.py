@@ -67,8 +67,9 @@ class Epoch:
         if batch >= batches:
             return
         own = min(self.source.share_sizes(self.order)[0], batches * size)
-        # Shares differ by one row at most. A host whose rows end with a full batch, one batch
-        # early, holds back its last row for one more.
+        # Every host must give the same number of batches, but shares can differ by one row. If this
+        # host's rows would run out one batch early, it holds back its last row for the final batch.
+        # If it has no row to spare, the final batch is empty.
         is_short = own <= (batches - 1) * size
         held_back = int(is_short and own > 0 and size > 1)
         start = min(batch * size, own - held_back)
@@ -126,7 +127,8 @@ class Loader:
         except StopIteration:
             raise
         except BaseException:
-            # The next call tries the same batch again, and does not pass for the epoch's end.
+            # A generator that has raised is finished, which would look like the end of the epoch.
+            # Drop it, so that the next call retries this batch.
             self._batches = None
             raise
         self._position += 1

@@ -94,22 +94,23 @@ class _MixedRows:
     def rows(self, columns: tuple[str, ...] | None, order: Order, start: int) -> Iterator[RowBatch]:
         schema = select(self.schema, columns)
         size = self.share_sizes(order)[0]
-        before = order.epoch * size
+        earlier_draws = order.epoch * size
         first_round = start - start % _ROUND_ROWS
-        drawn = self._drawn_after(before + first_round)
+        drawn = self._drawn_after(earlier_draws + first_round)
         streams = [
             RowStream(_endless(source, schema, order, count))
             for source, count in zip(self.sources, drawn, strict=True)
         ]
         for position in range(first_round, size, _ROUND_ROWS):
-            then = self._drawn_after(before + min(position + _ROUND_ROWS, size))
-            counts = zip(streams, drawn, then, strict=True)
+            round_end = min(position + _ROUND_ROWS, size)
+            drawn_by_end = self._drawn_after(earlier_draws + round_end)
+            counts = zip(streams, drawn, drawn_by_end, strict=True)
             rows = concat_batches(
                 [one for stream, old, new in counts for one in stream.take(new - old)]
             )
-            turns = order.own_random(self.seed, position).permutation(len(rows))
-            yield rows.take(np.asarray(turns[max(0, start - position) :]))
-            drawn = then
+            permutation = order.own_random(self.seed, position).permutation(len(rows))
+            yield rows.take(np.asarray(permutation[max(0, start - position) :]))
+            drawn = drawn_by_end
 
     def _drawn_after(self, draws: int) -> list[int]:
         """How many of the first draws go to each set. No count ever falls as the draws go on."""

@@ -42,7 +42,7 @@ class Order:
         return rows * (self.host + 1) // self.hosts - rows * self.host // self.hosts
 
     def own_random(self, *purpose: int) -> np.random.Generator:
-        """A generator that no other host has."""
+        """A random generator for this host alone. Each `purpose` gives an independent sequence."""
         return np.random.default_rng(
             [self.seed or 0, self.epoch, self.host, self.repetition, *purpose]
         )
@@ -70,6 +70,7 @@ def share_of(order: Order, part_ends: Sequence[int]) -> dict[int, list[range]]:
 
 
 def _ranges_of(order: Order, rows: int) -> list[range]:
+    """A host's rows, as ranges of row numbers in the whole dataset."""
     bounds = [rows * host // order.hosts for host in range(order.hosts + 1)]
     if order.seed is None or order.hosts == 1:
         return [range(bounds[order.host], bounds[order.host + 1])]
@@ -80,6 +81,8 @@ def _ranges_of(order: Order, rows: int) -> list[range]:
     start = 0
     for stratum in range(_STRATA):
         sizes = share_sizes * (stratum + 1) // _STRATA - share_sizes * stratum // _STRATA
+        # The hosts take their ranges of this stratum in a random order. `turns` has each one's
+        # rank.
         turns = random.permutation(order.hosts)
         first = start + int(sizes[turns < turns[order.host]].sum())
         ranges.append(range(first, first + int(sizes[order.host])))
@@ -88,13 +91,14 @@ def _ranges_of(order: Order, rows: int) -> list[range]:
 
 
 def windows_of(order: Order, sizes: dict[int, int], window_rows: int) -> Iterator[list[Chunk]]:
-    """Takes the number of the host's rows in each part."""
+    """Yields the chunks of each shuffle window. `sizes` counts the host's rows in each part."""
     parts = order.own_random(1).permutation(list(sizes)).tolist()
     chunks = _in_turns(iter(parts), sizes, max(1, window_rows // _CHUNKS_IN_A_WINDOW))
     return in_groups(chunks, lambda chunk: chunk.stop - chunk.start, window_rows)
 
 
 def _in_turns(parts: Iterator[int], sizes: dict[int, int], chunk_rows: int) -> Iterator[Chunk]:
+    """Takes chunks from the open parts in rotation, and opens a new part whenever one ends."""
     waiting = deque((part, 0) for part in itertools.islice(parts, _PARTS_AT_ONCE))
     while waiting:
         part, start = waiting.popleft()

@@ -36,7 +36,7 @@ class _Wanted(NamedTuple):
     """What one call takes from one file."""
 
     places: list[int]
-    """Each record's place in the call."""
+    """Each record's index in the list of records that the caller asked for."""
     fragments: list[Fragment]
 
 
@@ -56,9 +56,10 @@ class RecordPicker:
     def rows(
         self, fragments: Sequence[Fragment], rows: Indices, request: Request
     ) -> RowBatch | None:
-        """Takes each record's part and its number there.
+        """Reads record number `rows[i]` of `fragments[i]`, for each i.
 
-        None leaves the call to the usual reader, which also says where any damage is.
+        Returns None if a file has no random access, or a record is damaged. The caller then falls
+        back to the sequential reader, whose errors say where the damage is.
         """
         by_file: dict[DataFile, _Wanted] = defaultdict(lambda: _Wanted([], []))
         for place, fragment in enumerate(fragments):
@@ -97,6 +98,7 @@ class RecordPicker:
         return batches[0] if len(batches) == 1 else concat_batches(batches).take(np.argsort(places))
 
     def _read(self, fragments: list[Fragment], rows: list[int]) -> list[bytes]:
+        """Reads records from one file, each with its TFRecord framing."""
         file = fragments[0].file.input
         numbers = [one.span.anchor.record + row for one, row in zip(fragments, rows, strict=True)]
         if is_array_record(file):
@@ -140,6 +142,7 @@ class RecordPicker:
         return offsets
 
     def _remembered(self, key: object, find: Callable[[], Indices | None]) -> Indices | None:
+        """Returns the cached offsets for `key`, or calls `find`. A full cache is emptied."""
         with contextlib.suppress(KeyError):
             return self._offsets[key]
         offsets = find()

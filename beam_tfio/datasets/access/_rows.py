@@ -1,4 +1,9 @@
-"""A dataset's rows: all of them, those with some numbers, or a host's share in an epoch's order."""
+"""Reads a dataset's rows: all of them, those with given numbers, or one host's share of an epoch.
+
+Reading everything in order needs no index. For any other read, the files are cut into parts, which
+are the smallest fragments that can be read alone, and each part's rows are counted. `_ends` holds
+the running total of those counts, so a binary search finds the part that holds a given row.
+"""
 
 import bisect
 import dataclasses
@@ -51,7 +56,7 @@ class RowReader:
         self._picker = RecordPicker(files.options.records)
 
     def __getstate__(self) -> dict[str, object]:
-        # Found here, the types need not be found again in each loader process.
+        # Infer the schema before pickling, so that each loader process does not infer it again.
         return {"schema": self.schema} | vars(self) | {"_last": (-1, [])}
 
     @lazy
@@ -67,7 +72,7 @@ class RowReader:
 
     @lazy
     def fingerprint(self) -> str:
-        """Stands for the rows. A copy of shards with a manifest has the same one."""
+        """A digest that identifies the data. A copy of shards with a manifest has the same one."""
         options = self.files.options
         digest = hashlib.sha256(repr((self.schema.names, options.text)).encode())
         for file in self.files.inputs:
@@ -152,7 +157,11 @@ class RowReader:
 
     @lazy
     def _window_rows(self) -> int:
-        """The order depends on it, so it is measured on values and not on any library's buffers."""
+        """The number of rows in a shuffle window.
+
+        The shuffled order depends on this number. So a row's size is estimated from its values, and
+        not from Arrow's buffers, whose sizes may differ between versions.
+        """
         part = bisect.bisect_right(self._ends, 0) - 1
         start = range(min(_MEASURED_ROWS, self._parts[part].rows))
         first = [row for rows in self._rows_in(part, [start], self._whole_request) for row in rows]
@@ -173,7 +182,10 @@ class RowReader:
 
     @lazy
     def _parts(self) -> list[_Part]:
-        """The smallest fragments that can be read alone. Those that nothing has counted are read."""
+        """The smallest fragments that can be read alone, each with its number of rows.
+
+        If no metadata states that number, the fragment is read to count them.
+        """
 
         def parts_of(whole: Fragment) -> list[_Part]:
             file = whole.file
@@ -223,7 +235,7 @@ class RowReader:
         return (item for item in items if isinstance(item, Block))
 
     def _reporting_once(self, request: Request, part: tuple[str, Span] | None) -> Request:
-        """Has the first read of a part warn of the titles and blank rows that it passes over."""
+        """Makes every read of a part quiet except the first, so that each warning comes once."""
         is_quiet = part in self._reported or None in self._reported
         self._reported.add(part)
         return dataclasses.replace(request, is_quiet=is_quiet)

@@ -41,7 +41,7 @@ class _Moments:
         self.high = -math.inf
 
     def add(self, values: np.ndarray) -> None:
-        """Chan's update, which unlike a sum of squares loses nothing to a large mean."""
+        """Merges in a batch by Chan's method, which stays accurate even if the mean is large."""
         if not len(values):
             return
         with np.errstate(all="ignore"):
@@ -77,13 +77,14 @@ class _Counts:
             self.table()
 
     def _counts_of_numbers(self, values: pa.Array) -> pa.Table:
-        """Most numbers come only once, and sorting finds that out quicker than a hash table does."""
+        """Counts by sorting, which is faster than a hash table when most numbers occur once."""
         ordered = np.sort(values.to_numpy())
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         distinct = ordered[starts]
         counts = np.diff(starts, append=len(ordered))
         if len(distinct) > COUNTED_VALUES:
             self.is_exact = False
+            # Keep this batch's commonest values, and also those that are already being counted.
             known = self.table()["values"].cast(values.type).to_numpy()
             places = np.searchsorted(distinct, known).clip(max=len(distinct) - 1)
             commonest = np.argpartition(-counts, COUNTED_VALUES)[:COUNTED_VALUES]
@@ -104,7 +105,7 @@ class _Counts:
 
 
 class _Sample:
-    """A uniform sample of a stream: each value draws a lot, and those with the lowest are kept."""
+    """A uniform sample of a stream. Each value gets a random number, and the lowest are kept."""
 
     def __init__(self) -> None:
         self.values: np.ndarray = np.zeros(0)
@@ -116,7 +117,8 @@ class _Sample:
         highest_kept = self._lots.max() if len(self._lots) == SAMPLE_VALUES else 1
         chosen = np.flatnonzero(lots < highest_kept)
         taken = values.take(chosen)
-        if isinstance(taken, pa.Array):  # Texts are ordered by their start.
+        # Text is truncated to bound the memory. Its first bytes are enough to order it.
+        if isinstance(taken, pa.Array):
             starts = pc.binary_slice(taken.cast(pa.binary()), 0, _LONGEST_COUNTED_BYTES)
             taken = starts.to_numpy(zero_copy_only=False)
         self.values = np.append(self.values, taken)
@@ -167,7 +169,8 @@ class ColumnStatistics:
             values = values.cast(pa.decimal128(values.type.precision, values.type.scale))
         if pa.types.is_floating(values.type):
             values = values.cast(pa.float32()) if values.type == pa.float16() else values
-            self._nans += (is_nan := pc.is_nan(values)).true_count
+            is_nan = pc.is_nan(values)
+            self._nans += is_nan.true_count
             values = values.filter(pc.invert(is_nan))
         if pa.types.is_nested(values.type) or pa.types.is_interval(values.type):
             self.is_computed = False
@@ -249,7 +252,10 @@ class ColumnStatistics:
         return {name: sample.values for name, sample in by_name.items() if len(sample.values)}
 
     def shares_by_value(self) -> dict[bytes, float]:
-        """By each value's JSON, as Python cannot hold every time."""
+        """Each counted value's share of all values.
+
+        The keys are the values as JSON, because Python's datetime cannot hold every Arrow time.
+        """
         table = self.counts.table()
         texts = json_cells(table["values"].combine_chunks(), "").to_pylist()
         return {t: n / self.values for t, n in zip(texts, table["counts"].to_pylist(), strict=True)}

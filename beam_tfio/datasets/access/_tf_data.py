@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class _Layout(NamedTuple):
     has_gaps: bool
-    """Each of its values is then a list of one or none."""
+    """True for a scalar column with nulls. Each row then becomes a list of one value or none."""
     ragged_axes: int
     inner_shape: tuple[int, ...]
 
@@ -51,7 +51,7 @@ def tf_dataset(
     # Threads started from a TensorFlow thread inherit its flush-to-zero mode, which would turn
     # subnormal floats into 0. So this thread, which is started here, starts each pass.
     starter = ThreadPoolExecutor(1, "beam-tfio-epoch")
-    starter.submit(int).result()
+    starter.submit(lambda: None).result()  # An executor starts its thread on the first task.
 
     def epoch() -> Iterator[dict[str, Any]]:
         order = dataclasses.replace(first.order, repetition=next(repetitions))
@@ -138,7 +138,8 @@ def _parts(name: str, array: pa.Array, layout: _Layout) -> tuple[Any, ...]:
         array = array.drop_null()
     for axis in range(layout.ragged_axes + len(layout.inner_shape)):
         lengths, array = list_parts(array)
-        splits += [bounds_of(lengths)] if axis < layout.ragged_axes else []
+        if axis < layout.ragged_axes:
+            splits.append(bounds_of(lengths))
     if array.null_count:
         raise DataError(
             f"Column {name!r} has a null inside a list, which a tensor cannot hold. Give it a value in fill."

@@ -28,6 +28,7 @@ class ArrowFile(ChunkedFile):
     def _batches(self, span: Span, request: Request) -> Iterator[pa.RecordBatch]:
         asked = set(getattr(request.schema, "names", ()))
         fields = [index for index, name in enumerate(self.schema.names) if name in asked]
+        # pyarrow takes an empty list to mean all fields, so read one field just to count the rows.
         with self._opened(fields or [0]) as reader:
             for field in reader.schema if fields else ():
                 self._refuse_unless_readable(field)
@@ -36,6 +37,7 @@ class ArrowFile(ChunkedFile):
             for batch in reader if count is None else map(reader.get_batch, indices):
                 if not fields:
                     batch = batch.select([])
+                # A stored batch can have any size, so cut it into slices of about four blocks.
                 step = min(BLOCK_ROWS, 1 + 4 * BLOCK_BYTES * len(batch) // max(batch.nbytes, 1))
                 yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 

@@ -48,6 +48,7 @@ class AvroFile(ChunkedFile):
                 rows = _read_long(stream)
                 size = _read_long(stream)
                 nbytes = stream.seek(max(0, size) + _SYNC_BYTES, io.SEEK_CUR) - start
+                # Avro's blocks are often small, so merge neighbours up to BLOCK_BYTES.
                 if chunks and chunks[-1].nbytes < BLOCK_BYTES:
                     last = chunks.pop()
                     start = last.start
@@ -106,7 +107,11 @@ class AvroFile(ChunkedFile):
 
 
 def _checked_container(header: Any, stored: Iterator[bytes]) -> Iterator[bytes]:
-    """A whole file of the header and some blocks. fastavro would pass over snappy's checksums."""
+    """Yields a valid Avro file that consists of the header and the stored blocks.
+
+    fastavro does not verify snappy's checksums. So snappy blocks are decompressed and verified
+    here, and passed on as an uncompressed file.
+    """
     is_snappy = header["meta"].get("avro.codec") == b"snappy"
     if is_snappy:
         header["meta"]["avro.codec"] = b"null"

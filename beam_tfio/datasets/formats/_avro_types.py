@@ -55,13 +55,16 @@ def arrow_schema(written: Any) -> pa.Schema:
 
 
 def without_logical_type(node: dict[str, Any]) -> dict[str, Any]:
-    """For `json.loads`. Times are then read as the counts that Arrow holds too."""
+    """An `object_hook` for `json.loads` that removes every logical type except decimal.
+
+    fastavro then returns dates and times as plain integers, which is how Arrow stores them too.
+    """
     keeps_it = _is_decimal(node)
     return {key: value for key, value in node.items() if key != "logicalType" or keeps_it}
 
 
 def _arrow_type(written: Any, named: Mapping[str, Any], around: frozenset[str]) -> pa.DataType:
-    """`around` has the names of the records that this type lies in."""
+    """`around` names the records that enclose this type, so that a recursive type is detected."""
     if isinstance(written, list):
         return _union_type({_arrow_type(one, named, around) for one in written} - {pa.null()})
     if isinstance(written, str):

@@ -59,7 +59,7 @@ class LabelledFile(DataFile):
         return 1
 
     def fetched(self) -> Self:
-        return self  # They are fetched a group at a time.
+        return self  # `read` fetches the files itself, a group at a time.
 
     @classmethod
     def read(cls, fragments: Iterable[Fragment], request: Request) -> Iterator[Item]:
@@ -89,9 +89,13 @@ def _label_of(folder: str, has_partitions: bool) -> str | None:
     return "/".join(name for name in names if not (has_partitions and is_partition(name))) or None
 
 
-@functools.cache  # Every file is asked for it.
+@functools.cache  # The schema is requested once for each file.
 def _schema(has_ids: bool, has_sizes: bool) -> pa.Schema:
-    numbers = ["label_id"] * has_ids + ["height", "width"] * has_sizes
+    numbers = []
+    if has_ids:
+        numbers.append("label_id")
+    if has_sizes:
+        numbers += ["height", "width"]
     return pa.schema(
         {FILE_CONTENT: pa.binary(), "label": pa.string(), "name": pa.string()}
         | dict.fromkeys(numbers, pa.int64())
@@ -114,7 +118,9 @@ def _row_of(file: Any) -> dict[str, Any] | Failure:
         try:
             with pillow.open(io.BytesIO(row[FILE_CONTENT])) as image:
                 row["width"], row["height"] = image.size
-                image.draft(None, (1, 1))  # All of a JPEG is still read, at an eighth of its size.
+                # Loading finds truncated pictures. In draft mode a JPEG is still read to its end,
+                # but is decoded at an eighth of its size, which is faster.
+                image.draft(None, (1, 1))
                 image.load()
         except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
             cause = (
@@ -125,7 +131,10 @@ def _row_of(file: Any) -> dict[str, Any] | Failure:
 
 
 def read_vocabulary(location: Location) -> tuple[str, ...] | None:
-    """None if there is no such file. One that exists is never changed, so that no number changes."""
+    """Returns the labels, or None if the file does not exist.
+
+    An existing vocabulary is never rewritten, so that each label keeps its id.
+    """
     entry = stat(location)
     try:
         return tuple(read_all(entry).decode("utf-8-sig").splitlines()) if entry else None

@@ -86,7 +86,8 @@ class FileInTable(ParquetFile):
                 "columns cannot be told apart. Set the table's schema.name-mapping.default."
             )
         names = stored_names(columns, list(stored))
-        # Delta's log has the last word on partition values, and Iceberg's files do.
+        # In Delta, a partition value in the log overrides the file's column. In Iceberg the file
+        # wins.
         if facts.layout.table.format == "delta":
             return {name: one for name, one in names.items() if name not in facts.partition}
         return names

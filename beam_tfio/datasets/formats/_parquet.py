@@ -1,4 +1,10 @@
-"""Parquet files. A span counts row groups."""
+"""Parquet files. A span counts row groups.
+
+Spark's INT96 timestamps need extra work. They have nanosecond precision and any year, but Arrow's
+nanoseconds cover only the years 1678 to 2261. A time outside that range is called "far" here. A
+survey looks for far times, and a column that has one is typed in microseconds. The reader reads
+such columns in both units, and keeps the reading that is exact.
+"""
 
 import contextlib
 import functools
@@ -32,13 +38,16 @@ class ParquetFile(ChunkedFile):
     @property
     def unsettled(self) -> Sequence[str]:
         """Spark's INT96 columns. They have nanoseconds and any year, and no Arrow type has both."""
+        # Reading `self.schema` is what sets `_int96`.
         return self._int96 if len(self.schema) else ()
 
     @classmethod
     def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[Seen]:
         for file, span, most_rows in fragments:
             assert isinstance(file, ParquetFile)
-            span = span if np.isinf(most_rows) else span._replace(stop=span.start + 1)
+            if not np.isinf(most_rows):
+                # One row group is enough for a sample.
+                span = span._replace(stop=span.start + 1)
             far = dict.fromkeys(file.with_far_times(span), frozenset([CellKind.FAR_TIME]))
             yield dict.fromkeys(file.schema.names, NOTHING) | far
 
@@ -135,7 +144,8 @@ class ParquetFile(ChunkedFile):
 class BatchSizes:
     """Chooses how many rows to read at a time.
 
-    A value that repeats is stored once, so only reading shows how large the rows are.
+    The footer's sizes can be far too low, because Parquet stores a repeated value only once. So the
+    first batch is kept small, and each later one is sized from the memory that the one before took.
     """
 
     def __init__(self, columns: int) -> None:
@@ -157,11 +167,14 @@ class BatchSizes:
             yield batch.select(names)
 
     def _first(self, group: pq.RowGroupMetaData) -> int:
+        """The number of rows for a row group's first batch."""
         self._stored_row_bytes = group.total_byte_size // max(group.num_rows, 1)
+        # Until a batch has been measured, assume the worst: one row as large as the stored group.
         trial = _rows_within(_FIRST_BATCH_BYTES, group.total_byte_size)
         return self._rows() if self._row_bytes else min(self._rows(), trial)
 
     def _after(self, batch: pa.RecordBatch) -> int:
+        """Measures a batch, and returns the number of rows for the next one."""
         self._row_bytes = batch.get_total_buffer_size() // max(batch.num_rows, 1) + 1
         return self._rows()
 
@@ -178,7 +191,7 @@ def groups_in(file: pq.ParquetFile, span: Span) -> list[int]:
 
 
 def _indexes(file: pq.ParquetFile) -> dict[str, range]:
-    """The pandas indexes that count in even steps, which pandas keeps only in the footer."""
+    """The named pandas RangeIndexes. pandas stores these in the footer, and not as columns."""
     schema = file.schema_arrow
     found = {}
     with contextlib.suppress(ValueError, TypeError, LookupError):
@@ -196,7 +209,7 @@ def _int96_columns(file: pq.ParquetFile) -> list[str]:
 
 
 def _counts(array: pa.Array) -> Iterator[np.ndarray]:
-    """The integers of each column of times inside it."""
+    """Yields the raw integers of each timestamp array nested in `array`, without nulls."""
     if is_list(array.type):
         yield from _counts(array.flatten())
     elif pa.types.is_struct(array.type):

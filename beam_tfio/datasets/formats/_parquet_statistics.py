@@ -72,7 +72,7 @@ def _bounds(found: Sequence[pq.Statistics | None], data_type: pa.DataType) -> li
     low, high = (pa.array(side, data_type) for side in zip(*ends, strict=True))
     if not pa.types.is_floating(data_type):
         return [low, high]
-    # A writer that met a NaN may have either end wrong. Other writers leave NaN out, and SQL puts
-    # it above every number. So a float has no certain upper bound.
+    # If either bound is NaN, both may be wrong. Other writers omit NaN from the bounds, yet SQL
+    # sorts NaN above every number. So a float column never has a reliable upper bound.
     unknown = pa.nulls(len(low), data_type)
     return [pc.if_else(pc.or_(pc.is_nan(low), pc.is_nan(high)), unknown, low), unknown]

@@ -37,7 +37,7 @@ class RecordFile(DataFile):
 
     @property
     def features(self) -> Features | None:
-        """Those of the TFDS dataset that it is a shard of."""
+        """The features of the TFDS dataset that this file is a shard of, if it is one."""
         return self._facts.features if self._facts else None
 
     @property
@@ -46,7 +46,7 @@ class RecordFile(DataFile):
 
     @property
     def takes_claims(self) -> bool:
-        # The records of a TFDS shard are counted, which takes a span whose start is known.
+        # A TFDS shard's record count is checked, so each span must know its first record's number.
         return self._facts is None and not is_array_record(self.input)
 
     def whole(self) -> Span:

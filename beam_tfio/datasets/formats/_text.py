@@ -1,4 +1,11 @@
-"""CSV, TSV and JSON Lines. A span counts stored bytes, and its anchor the lines before it."""
+"""CSV, TSV and JSON Lines. A span counts stored bytes, and its anchor counts the lines before it.
+
+Each file has a `_Form`: its compression, encoding and dialect. Detecting a dialect is slow, so a
+file that starts with the same header as the input's first file reuses that file's form.
+
+Text is parsed in runs of whole rows. The runs of small files with the same form are joined and
+parsed together, and each line is then mapped back to its own file and line number.
+"""
 
 import dataclasses
 import functools
@@ -64,7 +71,7 @@ class _Form(NamedTuple):
     dialect: Dialect | None
     """None for JSON Lines."""
     header: bytes
-    """Its bytes up to the first row, by which other files are known to be alike."""
+    """The bytes before the first row. A file that starts with them may reuse this form."""
     is_ours: bool
 
 
@@ -88,7 +95,7 @@ class TextTable(DataFile):
         text, head = open_text(file.entry, encoding, has_manifest=bool(file.shard))
         if settled and self._is_like(settled, head):
             return settled if text.codec == settled.codec else settled._replace(codec=text.codec)
-        if not self._is_our_csv:  # That may hold a NUL in a cell.
+        if not self._is_our_csv:  # A CSV file that we wrote may hold a NUL in a cell.
             _refuse_binary(file, head, text.encoding)
         asked = self.options.format
         name = asked if asked in TABLES else format_by_name(file.entry.name)
@@ -117,7 +124,8 @@ class TextTable(DataFile):
         starts = [Boundary(0, 0)]
         is_large = (self.input.entry.size or 0) > nbytes * 3 // 2
         if is_large and (reader := self.reader()).file.is_splittable:
-            # Only a walk from the start knows which line breaks are inside quotes, and their numbers.
+            # Scan from the start, as that is the only way to number the lines and to tell which
+            # line breaks are inside quotes.
             for run in reader.file.runs(reader.delimiter):
                 if run.offset >= starts[-1].stored + nbytes:
                     starts.append(Boundary(run.line - 1, run.offset))
@@ -147,9 +155,10 @@ class TextTable(DataFile):
     def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[Seen]:
         def survey(lines: _Lines) -> Seen:
             seen, malformed = lines.reader.survey(lines.run)
-            # A malformed row is an error now, and not after all has been read.
-            for line, text, reason in () if options.is_tolerant else malformed:
-                raise bad_row_error(failure_at(lines.sources(np.array([line])), text, reason))
+            # Fail during the survey, so that the user need not wait for a second pass.
+            if not options.is_tolerant:
+                for line, text, reason in malformed:
+                    raise bad_row_error(failure_at(lines.sources(np.array([line])), text, reason))
             return seen
 
         runs = _joined(_lines(fragments, 0, is_quiet=True))
@@ -166,6 +175,7 @@ class TextTable(DataFile):
         return self.input.shard.escapes if self.input.shard else None
 
     def _is_like(self, settled: _Form, head: bytes) -> bool:
+        """Whether this file, which starts with `head`, can reuse the first file's form."""
         if not (settled.dialect and settled.header and head.startswith(settled.header)):
             return False
         if settled.is_ours != bool(self.input.shard) or settled.dialect.escapes != self._escapes:
@@ -265,6 +275,7 @@ def _joined(pieces: Iterable[_Lines]) -> Iterator[_Lines]:
 
 
 def _together(held: list[tuple[_Lines, TextChunk]]) -> _Lines:
+    """Joins the rows of several small runs into one run that still knows each line's source."""
     first = held[0][0]
     newline = held[0][0].form.newline
     if len(held) == 1:
@@ -273,6 +284,8 @@ def _together(held: list[tuple[_Lines, TextChunk]]) -> _Lines:
         body.data if body.data.endswith(newline) or not body.data else body.data + newline
         for _, body in held
     ]
+    # `starts` has each piece's first line number in the joined run. Adding a piece's shift to such
+    # a number gives the line number in its own file.
     starts = first.reader.first_line + bounds_of(np.array([t.count(newline) for t in texts[:-1]]))
     urls = np.array([piece.url for piece, _ in held], object)
     shifts = np.array([body.line for _, body in held]) - starts

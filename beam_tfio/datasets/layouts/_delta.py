@@ -51,7 +51,7 @@ _READER_FEATURES = {
     "variantType",
     "variantType-preview",
 }
-# The name of a deletion vector's file is a folder, and then a UUID in so many characters.
+# The log names a deletion vector's file by a folder followed by an encoded UUID of this length.
 _ENCODED_UUID_LENGTH = 20
 
 
@@ -96,12 +96,13 @@ class DeltaSnapshot(Snapshot):
             high = self._by_column("max").get(name)
             if low is None or high is None or low.type != self.layout.schema.field(name).type:
                 continue
-            # Writers cut texts short, round decimals and leave out NaN. So those are not used.
+            # Only bounds of integers, dates and timestamps are reliable. Writers truncate strings,
+            # round decimals and omit NaN.
             if pa.types.is_integer(low.type) or pa.types.is_date(low.type):
                 lows[name] = low
                 highs[name] = high
             elif pa.types.is_timestamp(low.type):
-                # The log has whole milliseconds.
+                # The log truncates times to milliseconds, so widen the bounds by one.
                 margin = pa.scalar(datetime.timedelta(milliseconds=1))
                 lows[name] = pc.subtract(low, margin)
                 highs[name] = pc.add(high, margin)
@@ -133,6 +134,7 @@ class DeltaSnapshot(Snapshot):
         return {names[stored]: array for stored, array in parts.items() if stored in names}
 
     def _deletions(self, table: Any, copy: Path, paths: list[str]) -> dict[int, bytes]:
+        """The packed bitmap of deleted rows for each file that has any, by the file's index."""
         if "deletion_vector" not in self._actions.column_names:
             return {}
         described = enumerate(self._actions["deletion_vector"].to_pylist())
@@ -183,7 +185,10 @@ def _copy_log(root: Location, copy: Path, version: int | None) -> None:
 
 
 def _sidecars_named_in(log: Path) -> Iterator[str]:
-    """The folder also has those of every older checkpoint, which may be very many."""
+    """Yields the names of the sidecar files that the copied checkpoints refer to.
+
+    Only these are copied, because `_sidecars` also holds those of every older checkpoint.
+    """
     for path in log.glob("*.checkpoint.*"):
         if path.suffix == ".json":
             actions = map(orjson.loads, filter(None, path.read_bytes().splitlines()))

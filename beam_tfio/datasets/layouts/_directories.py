@@ -47,6 +47,7 @@ class Directories:
         return [self._arranged(*pair) for pair in zip(patterns, found, strict=True)]
 
     def _arranged(self, pattern: Location, groups: list[Matches]) -> list[Matches]:
+        """Narrows one pattern's matches to the files that the directories' own metadata lists."""
         if not groups:
             return groups
         version = self._options.table_version
@@ -89,7 +90,11 @@ class Directories:
         return Matches(table.root, [entry for entry, _ in chosen.files], lambda name: False, [])
 
     def _as_described(self, group: Matches, is_directory: bool) -> Iterator[Matches]:
-        """Follows a directory of TFDS or Hugging Face. A glob reads TFDS's shards as plain records."""
+        """Applies the metadata of a TFDS or Hugging Face directory, if this is one.
+
+        TFDS's splits and features apply only if the input names the directory. Shards that a glob
+        selects are read as plain records.
+        """
         info = _named(_tfds.INFO, group.listing)
         data = group.without(_tfds.DESCRIPTIONS.fullmatch) if info else group
         if not info or not (data.files or is_directory):

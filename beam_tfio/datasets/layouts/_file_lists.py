@@ -28,7 +28,7 @@ _HUGGING_FACE_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 @contextlib.contextmanager
 def interpreting(metadata: Location, what: str) -> Iterator[None]:
-    """Turns any surprise in another tool's metadata into a refusal."""
+    """Turns an error from parsing another tool's metadata into a DataError that names the file."""
     try:
         yield
     except DataError:
@@ -67,7 +67,10 @@ def committed_by_spark(log: Entry) -> set[str]:
 
 
 def _below_output(url: str) -> str:
-    """The log has absolute URLs, and the directory may have been copied since."""
+    """Returns a URL's path within the output directory: its partition folders and its file name.
+
+    The log's absolute URLs cannot be used, because the directory may have been copied since.
+    """
     *folders, path = url.split("/")
     while folders and is_partition(folders[-1]):
         path = f"{folders.pop()}/{path}"
@@ -79,6 +82,8 @@ def only_committed(group: Matches, root: Location, paths: set[str]) -> Matches:
     directory = group.directory.as_directory.text
     if not directory.startswith(root.text):
         return group
+    # `_below_output` expects a file's URL, so add a dummy name of one character and remove it
+    # again.
     folder = _below_output(directory + "?")[:-1]
     below = [path.removeprefix(folder).partition("/") for path in paths if path.startswith(folder)]
     _refuse_missing(group, {name for name, slash, _ in below if slash}, SPARK_LOG)
@@ -131,7 +136,8 @@ def as_hugging_face_reads(group: Matches) -> Matches:
     """For a directory with a `dataset_info.json` and Arrow files."""
     state = next((entry for entry in group.listing or () if entry.name == "state.json"), None)
     if state is None:
-        # The library's own cache has no list. What `map` and `filter` leave there has such names.
+        # The library's own cache does not list its files, so drop the results of `map` and `filter`
+        # by their names.
         return group.without(_HUGGING_FACE_CACHE.fullmatch)
     with interpreting(state.location, "a Hugging Face state"):
         document = orjson.loads(read_all(state))

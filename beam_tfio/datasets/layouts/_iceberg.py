@@ -1,5 +1,6 @@
-"""An Iceberg table, as the package `pyiceberg` plans a scan of it. Import this only once that is known
-to be installed.
+"""An Iceberg table, whose scan is planned by the package `pyiceberg`.
+
+Import this module only after checking that `pyiceberg` is installed.
 
 The package reads the table's metadata through our own storage, so it needs no credentials.
 """
@@ -45,7 +46,7 @@ from beam_tfio.storage._reading import read_all
 
 _METADATA_FILE = re.compile(r"v?(\d+)(-.*)?(\.gz)?\.metadata\.json")
 _DELETE_FILES_AHEAD = 8
-# The bounds of floats leave out NaN.
+# Floats are not listed, because their bounds omit NaN and so do not cover every value.
 _TYPES_WITH_BOUNDS = (
     pa.types.is_integer,
     pa.types.is_temporal,
@@ -118,7 +119,7 @@ class IcebergSnapshot(Snapshot):
 
     def facts(self, indices: Sequence[int]) -> list[FileFacts]:
         tasks = [self._tasks[index] for index in indices]
-        # A delete file counts for a data file only if the plan says so.
+        # A delete file applies only to the data files that the scan's plan pairs it with.
         wanted = defaultdict(set)
         for task in tasks:
             for delete_file in task.delete_files:
@@ -193,7 +194,10 @@ def _read_metadata(file: Entry) -> TableMetadata:
 
 
 def _newest(root: Location) -> TableMetadata:
-    """Only a catalog knows the current metadata file for certain. This refuses any sign of doubt."""
+    """Reads the metadata file with the highest number.
+
+    Only a catalog knows for certain which file is current, so this raises if another one may be.
+    """
     numbers = {
         entry: int(found[1])
         for entry in list_directory(root.child("metadata"))

@@ -77,7 +77,7 @@ class FileFacts:
 
     @property
     def place(self) -> str:
-        """For the ledger: the table, and all besides the file's bytes that decides its rows."""
+        """A key for the ledger: the table's id, and a digest of the metadata that affects rows."""
         facts = self.layout.digest, sorted(self.partition.items()), self.deletions_digest
         return place_prefix(self.layout.table) + _digest(repr(facts).encode())
 
@@ -109,7 +109,11 @@ class Snapshot(ABC):
     def facts(self, indices: Sequence[int]) -> list[FileFacts]: ...
 
     def locate(self, path: str) -> Location:
-        """Whoever writes a table's metadata must not choose where our credentials go."""
+        """Resolves a path from the table's metadata, and refuses one in another store or bucket.
+
+        Otherwise, whoever wrote the metadata could have our credentials sent to a host of their
+        choice.
+        """
         if path.startswith("file:") and not path.startswith("file://"):
             path = path.removeprefix("file:")  # Hadoop spells a local URL with one slash.
         location = Reach(self.root, ()).locate(path)

@@ -30,7 +30,7 @@ class StoredAs(NamedTuple):
 
     field_id: int | None
     names: tuple[str, ...]
-    """These count only if the column or the file has no ids."""
+    """The names to look for. They are used only if the column or the file has no field ids."""
     default: object = None
     """The value for a file that lacks the column."""
 
@@ -44,7 +44,7 @@ class TableColumn(NamedTuple):
 
 
 def table_column(field: pa.Field, describe: Callable[[pa.Field], StoredAs]) -> TableColumn:
-    """Takes a field of the Arrow schema that the table's library gives."""
+    """Builds a column from a field of the Arrow schema that the table's library gives."""
     data_type = field.type
     fields = []
     if pa.types.is_map(data_type):

@@ -61,7 +61,7 @@ def choose_files(snapshot: Snapshot, pattern: Location, options: InputOptions) -
 
 
 def _above(directory: Location) -> Location:
-    """The directory that holds this one, whose text ends in a slash or is empty."""
+    """Returns the parent of a directory. The directory's text must end in a slash or be empty."""
     if not directory.text:
         return directory.with_text("../")
     return directory.with_text(directory.text[:-1]).parent

@@ -90,7 +90,7 @@ class ShardCounter:
 
 
 def check_count(shard: InputFile, found: int, listed: int, losses: Losses) -> None:
-    """A shard that was cut between two records is otherwise sound."""
+    """Reports a wrong record count. No checksum reveals a shard truncated between two records."""
     if found != listed:
         reason = f"has {found:,} records, and {INFO} lists {listed:,}"
         losses.report(Damage(Origin(shard.url, 0, 0), Fault.CHANGED, reason, 0), PLAIN)

@@ -35,6 +35,7 @@ from beam_tfio.storage._listing import Entry
 from beam_tfio.storage._reading import read_all
 
 _OPEN = -1
+"""The size of an open axis, which is one whose length varies."""
 _TYPES = SIMPLE_TYPES | dict.fromkeys(["string", "str", "object"], pa.binary())
 # Older releases of TFDS give a feature's class where newer ones give the kind of its content.
 _KINDS_OF_CLASSES = {
@@ -238,7 +239,10 @@ def _column(leaf: _Leaf, stored: Mapping[str, pa.Array]) -> pa.Array:
     for name in reversed(leaf.lengths_names):
         lists_by_row, lengths = list_parts(stored[name])
         inner = np.asarray(lengths)
-        sums = np.diff(np.append(0, np.cumsum(inner))[np.append(0, np.cumsum(lists_by_row))])
+        # Each row's inner lengths must add up to the number of items in that row.
+        item_bounds = np.append(0, np.cumsum(inner))
+        row_bounds = np.append(0, np.cumsum(lists_by_row))
+        sums = np.diff(item_bounds[row_bounds])
         if (inner < 0).any() or (sums != items_by_row).any():
             raise ValueError("its lengths do not add up")
         items = list_array(inner, items)
@@ -263,13 +267,14 @@ def _in_own_type(leaf: _Leaf, values: pa.Array) -> pa.Array:
 
 
 def _item_shapes(leaf: _Leaf, sizes: np.ndarray, stored: Mapping[str, pa.Array]) -> np.ndarray:
-    """A row of sizes for each item, which has so many values."""
+    """Returns each item's shape, as one row of a matrix. `sizes` counts each item's values."""
     if leaf.has_stored_shape:
         flat = stored[leaf.flat_name(f"{leaf.path}/shape")].flatten()
         shapes = np.asarray(flat).reshape(len(sizes), len(leaf.shape))
     else:
         shapes = np.tile(np.array(leaf.shape, np.int64), (len(sizes), 1))
         if _OPEN in leaf.shape:
+            # The one open axis is -1, so negating the product gives the product of the other axes.
             others = -math.prod(leaf.shape)
             shapes[:, leaf.shape.index(_OPEN)] = _exact_quotient(sizes, others)
     if (shapes < 0).any() or (shapes.prod(axis=1) != sizes).any():
@@ -278,6 +283,7 @@ def _item_shapes(leaf: _Leaf, sizes: np.ndarray, stored: Mapping[str, pa.Array])
 
 
 def _nested(values: pa.Array, shapes: np.ndarray) -> pa.Array:
+    """Wraps flat values in one level of lists for each axis, starting with the innermost."""
     for axis in reversed(range(shapes.shape[1])):
         lists_by_item = shapes[:, :axis].prod(axis=1)
         values = list_array(np.repeat(shapes[:, axis], lists_by_item), values)
