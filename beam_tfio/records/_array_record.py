@@ -50,6 +50,7 @@ def is_array_record(file: InputFile) -> bool:
 
 @functools.cache
 def _first_user() -> int:
+    """The id of the process that first used the package. A forked child inherits the cached id."""
     return os.getpid()
 
 
@@ -162,7 +163,7 @@ def read_array_record(
         try:
             records = opened.reader.read(start, end)
         except RuntimeError as error:
-            # Ever fewer records are tried, until the damaged one is alone.
+            # We halve the batch after each failure, until it holds only the damaged record.
             rows = max(1, (end - start) // 2)
             if end - start == 1:
                 report(Fault.CORRUPT, start, str(error))

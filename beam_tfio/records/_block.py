@@ -10,7 +10,7 @@ from beam_tfio._blocks import Block, Indices, PackedBlock
 
 WHOLE_FILE = "file"
 NO_OFFSET = -1
-"""For a record of an ArrayRecord file, which is known by its number alone."""
+"""The offset of a record in an ArrayRecord file, where records have only numbers."""
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES

@@ -68,15 +68,18 @@ def length_checksums(lengths: Indices) -> Checksums:
     """The masked checksum of each length's eight bytes."""
     words = np.ascontiguousarray(lengths, "<i8").view("<u2").reshape(-1, 4)
     crcs = np.full(len(lengths), crc32c(bytes(8)), np.uint32)
-    used = -(-int(lengths.max(initial=0)).bit_length() // 16)
-    for position, table in enumerate(_length_tables()[:used]):
+    # Each table covers 16 bits of a length. Words that are 0 in every length change nothing.
+    bits_used = int(lengths.max(initial=0)).bit_length()
+    words_used = (bits_used + 15) // 16
+    for position, table in enumerate(_length_tables()[:words_used]):
         crcs ^= table[words[:, position]]
     return mask(crcs)
 
 
 def length_from_checksum(masked: int) -> int:
     """The one length below 4 GiB that has this checksum."""
-    rotated = masked - MASK_DELTA & ALL_ONES
+    # The first two steps undo the masking and the CRC's final inversion.
+    rotated = (masked - MASK_DELTA) & ALL_ONES
     register = ~(rotated >> 17 | rotated << 15) & ALL_ONES
     for _ in range(64):  # Runs the CRC backwards over the length's eight bytes.
         register = (register ^ _POLYNOMIAL) << 1 | 1 if register >> 31 else register << 1

@@ -81,7 +81,7 @@ class Losses:
     def report(self, damage: Damage, codec: str, bytes_left: int = 0) -> None:
         """Counts damage, or raises. `bytes_left` is lost if the rest of the file must be given up."""
         description = describe(damage, codec)
-        # An oversized record is sound data, so skipping it would be a loss that we chose.
+        # A record over the size limit is not damaged, so it is an error even in skip mode.
         if not self._options.skips or damage.fault is Fault.TOO_LARGE:
             error_class, remedy = _OUTCOMES[damage.fault]
             raise error_class(f"{description}. {remedy}")

@@ -1,4 +1,10 @@
-"""Bytes in, records and damage out. No I/O, and no opinion on what to do about damage."""
+"""Bytes in, records and damage out. No I/O, and no opinion on what to do about damage.
+
+The decoder yields each run of valid records as one block, and then examines the bytes after it.
+If they are an incomplete record, it buffers them (`_held` bytes) until it has enough to go on
+(`_needed` bytes). If they are damaged, it yields a `Damage`. It then continues after the damaged
+record if that record's length is known, and otherwise gives up.
+"""
 
 import enum
 import io
@@ -48,18 +54,20 @@ class Decoder:
         self._max_record_bytes = max_record_bytes
         self.recovers = recover
         self.bytes_fed = 0
-        # Not a list of chunks: the memory of a very large record's many chunks would never be reused.
+        # This is one growing buffer. With a list of chunks, the memory of a very large record's
+        # many chunks would never be reused.
         self._unfinished = io.BytesIO()
         self._held = 0
         self._needed = HEADER_BYTES
 
     def feed(self, chunk: bytes) -> Iterator[RecordBlock | Damage]:
         self.bytes_fed += len(chunk)
-        used = self._needed - self._held
-        if self._needed > _WORTH_ITS_OWN_BLOCK and used < len(chunk):
-            # Finishing a large record apart spares copying the whole chunk to join them.
-            yield from self._take(chunk[:used], 0)
-            yield from self._take(chunk, used)
+        missing = self._needed - self._held
+        if self._needed > _WORTH_ITS_OWN_BLOCK and missing < len(chunk):
+            # Only the bytes that complete a large record are copied to the buffer. The rest of the
+            # chunk is then decoded in place.
+            yield from self._take(chunk[:missing], 0)
+            yield from self._take(chunk, missing)
         else:
             yield from self._take(chunk, 0)
 
@@ -135,8 +143,9 @@ class Decoder:
         return size
 
     def _examine_bad_header(self, data: bytes, position: int, at_end: bool) -> Damage | int:
-        # Scanning ahead for a sound header would be fooled by a payload that holds records. But
-        # the length and its checksum each give the length, and the payload's checksum confirms it.
+        # We do not scan ahead for a valid header, because a payload can itself contain records.
+        # Instead we try two candidates for the length: the stated one, and the one computed from
+        # the length's checksum. A candidate is right if the payload's checksum then matches.
         stated, checksum = HEADER.unpack_from(data, position)
         reason = "the length fails its checksum"
         for length in sorted({stated & 0xFFFFFFFF, length_from_checksum(checksum)}):

@@ -1,4 +1,9 @@
-"""Finding an input's files, and holding them against the manifests that lie beside them."""
+"""Finding an input's files, and checking them against the manifests that lie beside them.
+
+`Finder.match` matches the patterns and reads the manifests. It reports shards that are missing or
+have the wrong size. `Finder.with_tails_checked` then compares the last bytes of each shard that can
+be split. If damage is skipped, a file that fails a check is read as if it had no manifest.
+"""
 
 import dataclasses
 import re
@@ -37,7 +42,7 @@ _FAILURES_MANIFEST = manifest_name(f"{FAILURES_PART}{DEFAULT_TEMPLATE}.jsonl").r
 class InputFile:
     entry: Entry
     shard: Shard | None = None
-    """What its manifest says of it. Never set if the file is known not to fit."""
+    """The file's entry in its manifest. None if it has none, or is known to differ from it."""
     schema: bytes | None = None
     file_format: str | None = None
     shares: tuple[Share, ...] = ()
@@ -84,6 +89,7 @@ class Finder:
         self._on_loss = on_loss
         self._probed: set[str] = set()
         self._manifests_of_splittable: dict[str, Location] = {}
+        # For files that were named directly: the result of `_read_manifests`, by manifest URL.
         self._beside: dict[str, dict[str, tuple[Shard, Manifest, Entry]]] = {}
 
     def find(
@@ -104,8 +110,9 @@ class Finder:
         for pattern, matches in zip(patterns, match(patterns, self._probed), strict=True):
             if not self._with_failures:
                 matches = _without_failures(matches)
-            listed = (map if pattern.is_local else map_concurrently)(self._listed_shards, matches)
-            found = [file for some in map(self._check, matches, listed) for file in some]
+            map_groups = map if pattern.is_local else map_concurrently
+            listed = map_groups(self._listed_shards, matches)
+            found = [file for checked in map(self._check, matches, listed) for file in checked]
             if not found:
                 if on_empty is None:
                     raise no_match(pattern)
@@ -132,11 +139,13 @@ class Finder:
         self, group: Matches, listed: dict[str, tuple[Shard, Manifest, Entry]]
     ) -> list[InputFile]:
         present = {entry.name for entry in group.files}
-        for name in listed if group.listing is not None else ():
-            if name not in present and group.selects(name):
-                shard, _, source = listed[name]
-                reason = f"is missing, and {source.location} lists it"
-                self._report(group.directory.child(name), reason, shard.size)
+        # Only a listing can show that a shard is missing.
+        if group.listing is not None:
+            for name in listed:
+                if name not in present and group.selects(name):
+                    shard, _, source = listed[name]
+                    reason = f"is missing, and {source.location} lists it"
+                    self._report(group.directory.child(name), reason, shard.size)
 
         files = [
             _listed_file(entry, group.folder, *listed[entry.name][:2])
@@ -183,7 +192,7 @@ def _without_failures(groups: list[Matches]) -> list[Matches]:
     """Passes over the rows that our jobs set aside, unless the pattern selects nothing else."""
 
     def others_in(group: Matches) -> Matches:
-        # Without its manifest a file may be anybody's, whatever its name.
+        # A name alone does not show that a file holds our failures, so we require its manifest.
         manifests = {e.name for e in group.listing or () if e.name.endswith(_FAILURES_MANIFEST)}
         if not manifests:
             return group
@@ -207,6 +216,8 @@ def _listed_file(entry: Entry, folder: str, shard: Shard, manifest: Manifest) ->
 
 def _candidates(group: Matches) -> list[Entry]:
     """The manifests that could list a selected name."""
+    # A manifest is a candidate if its pattern starts like a selected name, up to the first digit.
+    # It is also one if its first shard would be selected, since all of its shards may be missing.
     beginnings = tuple({re.split(r"\d", entry.name)[0] for entry in group.files})
 
     def concerns_us(pattern: str) -> bool:

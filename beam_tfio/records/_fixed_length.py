@@ -26,7 +26,8 @@ class RecordLayout:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            check_whole_number(name, value, int(name in ("record_bytes", "hop_bytes")))
+            minimum = 1 if name in ("record_bytes", "hop_bytes") else 0
+            check_whole_number(name, value, minimum)
 
     def count(self, entry: Entry, size: int) -> int:
         """The records in a file of `size` uncompressed bytes. Bytes left over are an error."""
@@ -48,7 +49,7 @@ class RecordLayout:
 
 
 def seekable_count(entry: Entry, layout: RecordLayout, codec: str) -> int | None:
-    """The number of records, if any of them can be reached without reading those before."""
+    """The number of records if the file allows random access, or None if it must be read whole."""
     if not entry.size or entry.transcoded:
         return layout.count(entry, 0) if entry.size == 0 else None
     codec = sniffed(read_chunks(entry, 0, min(entry.size, _HEAD_BYTES)), codec)[0]

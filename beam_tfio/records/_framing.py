@@ -26,6 +26,10 @@ _SECONDS_TO_CHECK, _SECONDS_TO_FRAME = 1.5e-6, 1.5e-6  # For each record, in pla
 
 
 def frame(payloads: Sequence[bytes]) -> RecordBlock:
+    """Frames the payloads by joining them with seams, each a footer and the next header.
+
+    The first seam's footer and the last seam's header are unused, and lie outside the bounds.
+    """
     count = len(payloads)
     lengths = np.fromiter(map(len, payloads), np.int64, count)
     seams = np.zeros(count + 1, _SEAM)
@@ -59,6 +63,8 @@ def starts_with_header(data: bytes, position: int = 0) -> bool:
 
 def sound_records(data: bytes, position: int, max_record_bytes: int) -> Indices:
     """The bounds of the whole records from `position` on, up to the first that fails a check."""
+    # Unless the kernel is already worth using, we check the first records in Python. Their size
+    # gives an estimate of the number of records, which decides whether to compile the kernel.
     if not (NATIVE_CRC32C and is_worth_compiling(0, find_sound)):
         rest = _sound_bounds(data, position, max_record_bytes)
         sample = list(itertools.islice(rest, _SAMPLED_RECORDS + 1))

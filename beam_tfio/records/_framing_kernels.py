@@ -34,7 +34,7 @@ def _is_sound(crc: ChecksumFunction, data: In, start: int, stop: int) -> bool:
 
 @helper
 def _put(data: Out, position: int, value: int, count: int) -> None:
-    """Unlike `poke`, it leaves the payload after it alone."""
+    """Writes `count` little-endian bytes. Unlike `poke`, it does not touch the bytes after them."""
     for index in range(count):
         data[position + index] = value >> 8 * index & 0xFF
 
@@ -43,10 +43,14 @@ def _put(data: Out, position: int, value: int, count: int) -> None:
 def find_sound(
     crc: ChecksumFunction, data: In, start: int, max_bytes: int, bounds: Out, count: Out
 ) -> None:
-    """Fills `count` of the bounds, up to the first record that is cut short or fails a check."""
+    """Finds the records from `start` up to the first that is cut short or fails a check.
+
+    It writes their bounds to `bounds`, and the number of bounds (records + 1) to `count[0]`.
+    """
     bounds[0] = start
     found = 1
     while start + FRAMING_BYTES <= len(data):
+        # This reads all but the last byte of the length. The test below requires that byte to be 0.
         length = peek(data, start, WORD_BYTES)
         payload = start + HEADER_BYTES
         if (

@@ -23,7 +23,10 @@ VERSION = 1
 
 
 class Share(NamedTuple):
-    """Says that a split chose the rows: their hashes lie from `start` to `stop`, of 0 to 1."""
+    """The part of a split that the rows are: those whose hash is between `start` and `stop`.
+
+    Hashes are scaled to the range from 0 to 1.
+    """
 
     by: tuple[str, ...]
     seed: int
@@ -37,7 +40,7 @@ class Partitioning:
 
     schema: dict[str, Any]
     records: dict[str, int]
-    """The number in each folder."""
+    """The number of records in each folder."""
     written: tuple[str, ...]
     """The folders that the last job wrote."""
 

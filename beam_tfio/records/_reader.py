@@ -1,4 +1,12 @@
-"""Reading the records of a file, or of one span of it."""
+"""Reading the records of a file, or of one span of it.
+
+A shard with a manifest is read segment by segment. Each segment is decoded on its own, and its
+checksum and record count are compared with the manifest. A file with no manifest is decoded as one
+stream from the span's anchor, and only the records that start inside the span are yielded.
+
+A runner can shorten a span while it is being read. So before the reader yields records, it calls
+`claim`, which reserves them and returns the span's current stop.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -92,7 +100,8 @@ def _read_unindexed(
 
     with contextlib.closing(pieces):
         check_codec(file, codec, options.codec)
-        # Claiming the last byte leaves nothing to split off.
+        # A file that cannot be split is read whole by the span that starts at 0. That span claims
+        # the last byte first, so that the runner has nothing left to split off.
         if not splittable and (span.start > 0 or claim(Boundary(0, size - 1)) == 0):
             return
         for item in _decode(decoder, pieces):
@@ -122,7 +131,11 @@ def _read_unindexed(
 
 
 def _bytes_left(damage: Damage, codec: str, size: int, decoder: Decoder, pieces: Pieces) -> int:
-    """What giving up at `damage` loses. Past damage to a compressed stream, nobody can know."""
+    """The number of uncompressed bytes that are lost if the read gives up at `damage`.
+
+    For a compressed file, the rest is decompressed to count it, and only as much as still
+    decompresses is counted. That work is skipped, and 0 returned, if the count will not be used.
+    """
     if codec == PLAIN:
         return max(0, size - damage.origin.offset)
     if not decoder.recovers or damage.bytes_lost is not None or damage.fault is Fault.TOO_LARGE:
@@ -154,12 +167,18 @@ def _read_segments(
                 if isinstance(item, RecordBlock):
                     yield item
                 elif isinstance(item, Damage):
-                    known = following.offset if following else decoder.bytes_fed + segment.offset
-                    end = shard.stop_of(index) if shard.codec == PLAIN else known
+                    # The manifest does not hold the uncompressed end of the last segment.
+                    if shard.codec == PLAIN:
+                        end = shard.stop_of(index)
+                    elif following:
+                        end = following.offset
+                    else:
+                        end = segment.offset + decoder.bytes_fed
                     losses.report(item, shard.codec, end - item.origin.offset)
                 elif losses.count == losses_before and (
                     item.crc32 != segment.crc32
                     or decoder.origin.record != (following.record if following else shard.records)
                 ):
+                    # The segment ended with no damaged record, yet it is not the one listed.
                     reason = f"differs from its manifest in the part from byte {segment.stored}"
                     losses.report(Damage(origin, Fault.CHANGED, reason, 0), shard.codec)

@@ -20,12 +20,18 @@ _HEADER = struct.Struct("<8sI16sI")
 
 
 def wants_index(shard: Shard) -> bool:
-    """A shard of one segment is so small that reading it once costs no more than an index would."""
+    """Whether the shard is uncompressed, and large enough to be worth an index.
+
+    A shard of one segment is so small that reading it once costs no more than an index would.
+    """
     return shard.codec == PLAIN and len(shard.segments) > 1
 
 
 def index_content(shard: Shard, lengths: np.ndarray) -> bytes | None:
-    """Takes each record's length with its framing. None if one is too long for the format."""
+    """Returns the index file's bytes, or None if a record is too long for the format.
+
+    `lengths` holds each record's length, including its framing.
+    """
     if lengths.max() >= 1 << 32:
         return None
     body = lengths.astype("<u4").tobytes()

@@ -25,12 +25,16 @@ class Boundary(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The records, segments or lines that start in a range of stored bytes; or a range of row groups."""
+    """A part of a file that one worker reads.
+
+    Usually `start` and `stop` are stored bytes, and the span holds the records, segments or lines
+    that start between them. They count row groups for Parquet, and records for ArrayRecord.
+    """
 
     start: int
     stop: int
     anchor: Boundary = Boundary(0, 0)
-    """At or before `start`. A plain file with no manifest is walked from here."""
+    """A boundary at or before `start`. An uncompressed file with no manifest is read from here."""
 
     @property
     def size(self) -> int:
@@ -76,7 +80,8 @@ def _split_by_count(file: InputFile, span_bytes: int) -> list[Span]:
     # Damage is left for the span's reader to report.
     with contextlib.suppress(CorruptRecordError):
         if spans > 1 and is_splittable(file) and (count := count_of(file)):
-            starts = list(range(0, count, -(-count // spans)))
+            records_per_span = -(-count // spans)  # Rounded up.
+            starts = list(range(0, count, records_per_span))
     stops = [*starts[1:], _ANY_COUNT]
     return [
         Span(start, stop, Boundary(start, start)) for start, stop in zip(starts, stops, strict=True)

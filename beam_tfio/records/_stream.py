@@ -1,4 +1,9 @@
-"""A record file's uncompressed bytes, segment by segment, with each segment's verdict."""
+"""A record file's uncompressed bytes, segment by segment.
+
+A stream yields chunks of bytes, and a `SegmentEnd` after each segment. That holds the decompression
+error, if there was one. For a shard with a manifest, it also holds the checksum of the segment's
+stored bytes. A file with no manifest is a single segment.
+"""
 
 import contextlib
 import itertools
@@ -26,7 +31,8 @@ Pieces = Generator[bytes | SegmentEnd, None, None]
 
 
 def codec_of(head: bytes) -> str:
-    # The header comes first: a plain file's first length can look like any signature.
+    # We test for a record header first, because the length of an uncompressed file's first record
+    # can look like any codec's signature.
     return PLAIN if starts_with_header(head) else recognise(head)
 
 

@@ -77,7 +77,9 @@ class IndexedShardFile(ShardFile):
 
     def close(self) -> Shard:
         shard = super().close()
-        content = wants_index(shard) and index_content(shard, np.concatenate(self._lengths))
+        if not wants_index(shard):
+            return shard
+        content = index_content(shard, np.concatenate(self._lengths))
         if not content:
             return shard
         put(self._index_location, content)

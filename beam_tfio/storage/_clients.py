@@ -29,7 +29,8 @@ class Clients:
         if self._store.shares_client:
             return self._shared_client()
         with self._returned:
-            # Open files can hold every client for long, so the limit yields in the end.
+            # Open files can hold all of the clients for a long time. To avoid a deadlock, we exceed
+            # the connection limit if no client is returned in time.
             self._returned.wait_for(
                 lambda: self._idle or self._open < self._store.connections, _PATIENCE_SECONDS
             )
@@ -49,8 +50,11 @@ class Clients:
         with self._returned:
             self._idle.append(client)
             self._returned.notify()
-            # What broke this connection has most likely broken the idle ones too.
-            dropped, self._idle = (self._idle, []) if is_broken else ([], self._idle)
+            dropped: list[Client] = []
+            if is_broken:
+                # What broke this connection has most likely broken the idle ones too.
+                dropped = self._idle
+                self._idle = []
         for client in dropped:
             with contextlib.suppress(Exception):
                 self._store.disconnect(client)
@@ -68,7 +72,8 @@ class Clients:
         if is_shutting_down():
             from fsspec.asyn import get_loop
 
-            # The event loop looks host names up in a thread pool, which takes no more work.
+            # The event loop resolves host names in a thread pool, and thread pools refuse new work
+            # once the interpreter is shutting down.
             get_loop().set_default_executor(_CallersThread())
         return self._shared
 
@@ -82,6 +87,7 @@ class Loan:
         self._is_broken = False
 
     def note(self, error: BaseException) -> None:
+        """Marks the client as broken if this error may have left its connection unusable."""
         # After an interrupt, half of an answer may still be waiting on the connection.
         if isinstance(error, KeyboardInterrupt) or (
             not isinstance(error, BeamTfioError) and kind_of_fault(error) is FaultKind.TRANSIENT
@@ -104,6 +110,8 @@ class Loan:
 
 
 class _CallersThread(ThreadPoolExecutor):
+    """An executor that runs each call immediately, in the thread that submits it."""
+
     def submit(self, call: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
         outcome: Future[Any] = Future()
         try:

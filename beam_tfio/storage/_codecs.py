@@ -123,6 +123,8 @@ def recognise(head: bytes) -> str:
     for signature, codec in _SIGNATURES.items():
         if head.startswith(signature):
             return codec
+    # zlib has no fixed signature. Its first byte names deflate with a window of at most 32 KiB, and
+    # its first two bytes are a multiple of 31. Bit 0x20 means a preset dictionary, which we lack.
     is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and (head[0] << 8 | head[1]) % 31 == 0
     return "zlib" if is_zlib and not head[1] & 0x20 else PLAIN
 
@@ -154,7 +156,7 @@ def new_inflater(codec: str | None) -> Any:
     """A decompressor for `gzip` or `zlib`; or with None, for deflate data that has no header."""
     if fast_zlib is zlib:
         return zlib.decompressobj({"gzip": 31, "zlib": 15, None: -15}[codec])
-    # ISA-L's `decompressobj` takes the GIL each time its buffer grows, and so never runs beside
-    # Python code. This class makes its whole buffer first.
+    # ISA-L's `decompressobj` takes the GIL each time its output buffer grows, so it cannot run in
+    # parallel with Python code. `IgzipDecompressor` allocates its whole buffer first.
     flags = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
     return igzip_lib.IgzipDecompressor(flags[codec] if codec else igzip_lib.DECOMP_DEFLATE)

@@ -15,7 +15,7 @@ NOTES = re.compile(
     r"README|LICEN[CS]E|NOTICE|COPYING|CITATION|(SHA\d+|MD5)SUMS"
     r"|(?i:(readme|licen[cs]e|citation)\.(txt|md|rst|cff))"
 )
-"""What comes with a published data set. Beside tables, these would be read as rows."""
+"""Documentation files that come with a data set. A table reader would mistake them for rows."""
 _NOT_DATA_FOLDER = re.compile(
     r"\..*|_temporary.*|_tmp\..*|_(delta_log|spark_metadata|change_data|logs|symlink_format_manifest)"
     r"|__MACOSX|.*\.incomplete\w*",

@@ -47,18 +47,24 @@ def decompress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
 
 
 def sniffed(chunks: Iterable[bytes], codec: str = AUTO) -> tuple[str, Iterator[bytes]]:
-    """The codec and content of a file whose plain form can start with any bytes."""
+    """Returns the codec and the decompressed content, detecting the codec if it is `auto`.
+
+    This is for formats whose uncompressed bytes may look like a codec's signature by chance.
+    """
     blocks = in_blocks(chunks)
     head = next(blocks, b"")
     if codec == AUTO:
         codec = recognise(head)
         # These signatures are short enough to occur by chance, so the start must also decode.
+        # ("]" is the first byte of the old .lzma container.)
         if codec in ("zlib", "bzip2") or head.startswith(b"]"):
             try:
                 list(itertools.islice(filter(None, decompress([head], codec)), 2))
             except StreamError as error:
-                is_cut = error.truncated and len(head) > _LEAST_EVIDENCE_BYTES
-                codec = codec if is_cut else PLAIN
+                # A long head that decodes until it runs out is compressed, and merely incomplete.
+                is_compressed = error.truncated and len(head) > _LEAST_EVIDENCE_BYTES
+                if not is_compressed:
+                    codec = PLAIN
     return codec, in_blocks(decompress(itertools.chain([head], blocks), codec))
 
 

@@ -20,7 +20,7 @@ RuntimePatterns = RuntimeUrl | Sequence[Url]
 
 
 def settled(value: Any) -> Any:
-    """The value behind a ValueProvider that was given one when it was made. Anything else stays."""
+    """Unwraps a StaticValueProvider. Any other value is returned unchanged."""
     return value.get() if type(value).__name__ == "StaticValueProvider" else value
 
 

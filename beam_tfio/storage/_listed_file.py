@@ -1,4 +1,4 @@
-"""An open file that gives the version which was listed, or an error."""
+"""Open files that raise an error if the file has changed since it was listed."""
 
 import contextlib
 import io
@@ -26,7 +26,7 @@ def open_file(file: Entry) -> io.RawIOBase:
 
 
 class SeekableFile(io.RawIOBase):
-    """What the kinds of file share. A subclass gives `read`."""
+    """A base class that keeps the position of a read-only file. Subclasses implement `read`."""
 
     def __init__(self, file: Entry) -> None:
         self._file = file
@@ -39,7 +39,8 @@ class SeekableFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size or 0)[whence]
+        origins = (0, self._position, self._file.size or 0)  # SEEK_SET, SEEK_CUR and SEEK_END.
+        self._position = offset + origins[whence]
         return self._position
 
 
@@ -141,5 +142,6 @@ def _check(file: Entry, now: Entry | None) -> None:
 
 
 def _differs(now: Entry, then: Entry) -> bool:
+    """Whether the size or the version differs. A value that either entry lacks is not compared."""
     pairs = (now.size, then.size), (now.version, then.version)
     return any(None not in pair and pair[0] != pair[1] for pair in pairs)

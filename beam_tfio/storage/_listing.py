@@ -1,4 +1,8 @@
-"""What a filesystem holds right now. Nothing is cached, and no error passes for "not there"."""
+"""Looking up files and listing directories.
+
+fsspec's caches are bypassed, so each look-up shows the current state. A failed request raises, and
+is not mistaken for a missing file. (`probe` is the exception: it takes a denial as "missing".)
+"""
 
 import os
 import stat as modes
@@ -56,7 +60,8 @@ def probe(location: Location) -> Entry | None:
     try:
         return stat(location)
     except AccessDeniedError:
-        return None  # To a reader who may not list the bucket, a store says 403 for "not there".
+        # Without permission to list the bucket, a store answers 403 for a missing file.
+        return None
 
 
 def list_directory(directory: Location) -> list[Entry]:
@@ -102,13 +107,13 @@ class Listings:
 def walk(
     root: Location, choose: Callable[[list[str]], Iterable[str]] = list
 ) -> Iterator[tuple[str, list[Entry]]]:
-    """Each directory from `root` down: its relative path with a closing slash, and its entries.
+    """Yields (relative path with a closing slash, entries) for each directory, breadth first.
 
-    Of each level's paths, only those that `choose` gives are entered.
+    `choose` receives the relative paths of the next level, and returns those to enter.
     """
     level: list[tuple[str, Location, frozenset[str]]] = [("", root, frozenset())]
     while level:
-        # On local disk, threads would cost more than they hide.
+        # Threads hide a remote store's latency. On local disk they would only add overhead.
         each = map if root.is_local else map_concurrently
         listings = each(list_directory, [directory for _, directory, _ in level])
         deeper = []

@@ -1,4 +1,12 @@
-"""A URL with its storage options: what travels to workers in place of a filesystem."""
+"""A URL with its storage options: what travels to workers in place of a filesystem.
+
+A `Location` is a path plus a `_Root`, which holds the rest of the URL and the options. Locations
+that are derived from one another share a root. The root connects on first use, and keeps its
+connections out of its pickle, so each process makes its own.
+
+fsspec can chain URLs with `::`, as in `zip://member::s3://bucket/archive.zip`. Each part of such a
+chain is called a link here. The path comes from the first link that has `://`.
+"""
 
 from __future__ import annotations
 
@@ -46,8 +54,11 @@ class _Root:
     """All of a URL but its path. The files of a listing share one, which keeps them small."""
 
     before: str
+    """The links before the one that holds the path, such as `simplecache::`."""
     scheme: str
+    """The protocol with `://`, or an empty string if the user wrote none."""
     after: tuple[str, ...]
+    """The links after the one that holds the path, such as the URL of an archive."""
     protocol: str
     is_local: bool
     options: dict[str, Any]
@@ -101,7 +112,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        """It is not stored, since a listing may hold a million locations."""
+        """The last part of the path. It is computed each time, to keep large listings small."""
         return self.text.replace(os.sep, "/").rpartition("/")[2]
 
     def __str__(self) -> str:
@@ -125,6 +136,7 @@ class Location:
 
     @property
     def _head(self) -> str:
+        """The link that holds the path, without the rest of the chain."""
         return self._root.scheme + self.text
 
     @property
@@ -193,7 +205,8 @@ class Location:
 
     def share_options_with(self, other: Location) -> Location:
         """The other location, with those of this one's options that were given for its server."""
-        # Local disk takes no options, so they were given for the other.
+        # Local disk takes no options. So if this location is local, its options were meant for the
+        # other one.
         if self.is_local or self.reaches_server_of(other):
             options = self._root.options
         else:
@@ -292,7 +305,8 @@ class Location:
             if isinstance(options.get(protocol), dict):
                 by_protocol[protocol] |= options.pop(protocol)
             if not store_for(filesystem_class, protocol).shares_client:
-                by_protocol[protocol]["skip_instance_cache"] = True  # It would lend one twice.
+                # fsspec's cache could return one instance twice, and two threads would share it.
+                by_protocol[protocol]["skip_instance_cache"] = True
         by_protocol[outer] = store.with_defaults(by_protocol[outer] | options)
         for link in [self._head, *self._root.after]:
             if (protocol := link.partition("://")[0]) in ("http", "https"):

@@ -1,4 +1,12 @@
-"""Turning an input (a file, a directory, a glob or `name@N`) into files."""
+"""Turning an input (a file, a directory, a glob or `name@N`) into files.
+
+A plain name costs one look-up. A glob is matched one path segment at a time, by listing each
+directory that it can reach. The result is one `Matches` for each directory.
+
+Matching also refuses files that an unfinished commit is changing. Such a commit has a plan file
+beside its output. We either see the plan in a listing or, where nothing was listed, look it up by
+name. If a plan disappears before we have read it, the listing is stale and matching starts again.
+"""
 
 import contextlib
 import dataclasses
@@ -54,7 +62,8 @@ def match(pattern: Location) -> list[Matches]:
 def match_all(patterns: Sequence[Location], probed: set[str] | None = None) -> list[list[Matches]]:
     """The matches of each pattern. Files whose commit is unfinished are refused.
 
-    `probed` lets several calls share their look-ups for such commits.
+    `probed` caches the URLs of commit plans that were looked up and not found. Several calls can
+    share one set, so that they do not repeat those look-ups.
     """
     for _ in range(_MAX_MATCHES - 1):
         with contextlib.suppress(CommitEndedError):
@@ -64,8 +73,9 @@ def match_all(patterns: Sequence[Location], probed: set[str] | None = None) -> l
 
 def _match_all(patterns: Sequence[Location], probed: set[str]) -> list[list[Matches]]:
     found = map_concurrently(_match, patterns)
-    # A named file's directory is not listed, so its plan is asked for by name. That comes last,
-    # to catch a commit that began between two of the files.
+    # A named file's directory is not listed, so we look up its commit plan by name. We do that
+    # after all of the matching, to catch a commit that began between the look-ups of two files.
+    # `named` maps each plan's URL to its location and the matched paths that it might change.
     named: dict[str, tuple[Location, set[str]]] = {}
     for pattern, groups in zip(patterns, found, strict=True):
         for root, name in _unlisted_roots(pattern, groups):
@@ -73,8 +83,9 @@ def _match_all(patterns: Sequence[Location], probed: set[str]) -> list[list[Matc
             named.setdefault(plan.absolute_url, (plan, set()))[1].add(name)
 
     def check(url: str) -> None:
-        if plan := probe(named[url][0]):
-            refuse_if_concerned(plan, named[url][1].__contains__)
+        location, matched_paths = named[url]
+        if plan := probe(location):
+            refuse_if_concerned(plan, matched_paths.__contains__)
         else:
             probed.add(url)
 
@@ -159,6 +170,7 @@ def _match_directory(root: Location) -> Iterator[Matches]:
     def entered(paths: list[str]) -> list[str]:
         if any(entry.name == DELTA_LOG for entry in top):
             return []  # The log says which files count, and where they are.
+        # Each path ends in a slash, so its last folder is the second part from the end.
         return [
             p for p in paths if is_partition(p.split("/")[0]) and is_data_folder(p.split("/")[-2])
         ]
@@ -191,7 +203,8 @@ def _refuse_unfinished(
     for entry in listing:
         family = plan_family(entry.name)
         if family is not None and (not selected or family in {family_of(e.name) for e in selected}):
-            # A template can put shards in folders, and `selects` then chooses among those.
+            # A shard name template can contain folders. `selects` only judges names in this
+            # directory, so it is given the first part of each path.
             refuse_if_concerned(entry, lambda name: selects(name.partition("/")[0]))
 
 
@@ -203,6 +216,12 @@ def _glob_selector(glob: str) -> Callable[[str], bool]:
 
 
 def _descend(directory: Location, segments: list[str], literal: bool = True) -> Iterator[Matches]:
+    """Matches the remaining `segments` of a glob below `directory`.
+
+    An entry that is named exactly like a segment wins over the segment's wildcards. `literal` is
+    True while every segment so far has matched in that way. Only then does a last segment that
+    names a directory select the files inside it.
+    """
     segment = segments[0]
     rest = segments[1:]
     if rest and not has_wildcards(segment):
@@ -217,7 +236,8 @@ def _descend(directory: Location, segments: list[str], literal: bool = True) -> 
         selects = _glob_selector(segment)
         folders = [e for e in listing if e.is_directory and selects(e.name)]
         below = exact or [e for e in folders if segment[0] == "." or is_data_folder(e.name)]
-        # Partitions hold shards of any name, so each plan beside them has to be read.
+        # The shards inside partitions can belong to any family. An empty selection makes
+        # `_refuse_unfinished` read every plan in this directory.
         has_partitions = any(is_partition(e.name) for e in below)
         _refuse_unfinished(listing, [] if has_partitions else below, selects)
         yield Matches(directory, [], lambda name: False, listing)
@@ -244,6 +264,7 @@ def name_expression(glob: str) -> str | None:
 
 def _glob_expression(glob: str) -> str:
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    # The split puts wildcards at the odd indices. `[:-2]` drops the end anchor that fnmatch adds.
     parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^/]+?\])", glob)
     return "".join(
         wildcards.get(part) or (fnmatch.translate(part)[:-2] if i % 2 else re.escape(part))

@@ -1,4 +1,4 @@
-"""From a pattern for some shards to the directory that holds their ledger and their stopped jobs."""
+"""Finding the directories that hold an output's ledger and stopped jobs, given shard patterns."""
 
 import contextlib
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def output_directories(patterns: Sequence[Location], listings: Listings) -> list
     roots = map_concurrently(root_of, [pattern for pattern in patterns if not pattern.is_http])
     directories = []
     for root in {root.absolute_url: root for root in roots}.values():
-        # A store may show its files and not its directories.
+        # The credentials may allow reading files but not listing their directory.
         with contextlib.suppress(AccessDeniedError):
             if listings[root]:
                 directories.append(root)

@@ -69,7 +69,7 @@ def is_small(file: Entry) -> bool:
 def for_each_file(
     call: Callable[[T], R], items: Sequence[T], file_of: Callable[[T], Entry]
 ) -> list[R]:
-    """`map_concurrently`, unless threads would cost more than they hide."""
+    """Maps `call` over the items: in threads if any file is remote, to hide the latency."""
     return list(map(call, items)) if _are_local(items, file_of) else map_concurrently(call, items)
 
 
@@ -80,7 +80,7 @@ def _are_local(items: Sequence[T], file_of: Callable[[T], Entry]) -> bool:
 def fetching_ahead(
     call: Callable[[T], R], items: Sequence[T], file_of: Callable[[T], Entry]
 ) -> Iterator[R]:
-    """`map`, for a call that fetches. On local disk, threads would cost more than they hide."""
+    """Lazily maps `call` over the items. If any file is remote, threads run a few calls ahead."""
     return map(call, items) if _are_local(items, file_of) else map_ahead(call, items, _FILES_AHEAD)
 
 
@@ -88,8 +88,8 @@ def small_ones_together(
     items: Sequence[T], file_of: Callable[[T], Entry], workers: int
 ) -> Iterator[list[T]]:
     """Runs of items, each one unit of work. An item whose file is not small is alone in its run."""
-    share = 1 if workers == 1 else _GROUPS_PER_WORKER * workers
-    most = min(_MAX_GROUP_FILES, max(1, len(items) // share))
+    wanted_groups = 1 if workers == 1 else _GROUPS_PER_WORKER * workers
+    files_per_group = min(_MAX_GROUP_FILES, max(1, len(items) // wanted_groups))
     for are_small, run in itertools.groupby(items, lambda item: is_small(file_of(item))):
-        count = most if are_small else 1
+        count = files_per_group if are_small else 1
         yield from in_groups(run, lambda one: file_of(one).size or 0, _MAX_GROUP_BYTES, count)

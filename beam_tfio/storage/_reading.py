@@ -19,7 +19,7 @@ from beam_tfio.storage.stores._faults import FaultKind, kind_of_fault
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-# Stored bytes come in bigger pieces than inflated ones: large plain records gain from it.
+# Stored bytes are read this many blocks at a time, which speeds up large uncompressed records.
 STORED_BLOCKS = 4
 _REQUEST_BYTES = 8 << 20
 _MAX_TRANSCODED_BYTES = 256 << 20
@@ -37,7 +37,7 @@ def read_chunks(
 
 
 def peek_chunks(file: Entry) -> Generator[bytes, None, None]:
-    """For a look at the start: small requests, and none ahead of need."""
+    """Reads in small requests with no prefetching, for a caller that wants only the start."""
     return _read_with_retries(file, 0, None, BLOCK_BYTES)
 
 
@@ -57,7 +57,10 @@ def checksum_of(file: Entry, start: int, stop: int) -> int:
 
 
 def in_blocks(chunks: Iterable[bytes], size: int | None = None) -> Iterator[bytes]:
-    """Joins small chunks and cuts big ones. An error comes after the bytes that came before it."""
+    """Joins small chunks and cuts big ones, to give blocks of roughly `size` bytes.
+
+    If `chunks` raises, the bytes that are already buffered are yielded before the error is raised.
+    """
     size = size or BLOCK_BYTES
     pending: list[bytes] = []
     held = 0
@@ -109,7 +112,8 @@ def _read_with_retries(
 
 def _wait_or_raise(attempts: Attempts, error: Exception, file: Entry, *, has_begun: bool) -> None:
     if not isinstance(error, BeamTfioError) and kind_of_fault(error) is not FaultKind.TRANSIENT:
-        # Stores refuse a version that is gone in many ways. HDFS even says "forbidden".
+        # The real cause may be that the file was replaced. Stores report a missing version with
+        # many different errors (HDFS even says "forbidden"), so we look at the file itself.
         with contextlib.suppress(AccessDeniedError):
             check_unchanged(file)
     attempts.wait_or_raise(error)
@@ -153,6 +157,7 @@ def _open_http_at(file: Entry, position: int) -> IO[bytes]:
             headers |= {"Range": f"bytes={position}-", "Accept-Encoding": "identity"}
         # One streamed request: unlike ranged reads, this works on every server.
         stream = client.open(location.path, "rb", block_size=0, size=file.size, headers=headers)
+    # A server that ignores the range sends the whole file, so we discard the bytes before it.
     unwanted = 0 if stream.r.status == 206 else position
     while unwanted and (chunk := stream.read(min(unwanted, _REQUEST_BYTES))):
         unwanted -= len(chunk)

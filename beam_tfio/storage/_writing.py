@@ -80,7 +80,8 @@ class NewFile:
         thread.shutdown(wait=False)
 
     def _await_sync(self) -> None:
-        # The system reports a fault to one sync only, so a later one would seem to succeed.
+        # The operating system reports a write error to only one fsync, and later ones succeed. So
+        # the result of each background sync must be checked.
         if self._syncing:
             self._call(self._syncing.result)
 
@@ -133,7 +134,11 @@ def put(location: Location, content: bytes) -> None:
 
 
 def create(location: Location, content: bytes, via: Location) -> bool:
-    """Like `write_whole`. Where the store has an exclusive create, a taken name gives False."""
+    """Writes a whole file through the temporary file `via`, unless the name is taken.
+
+    Returns False if a file with other content is already there. A store with no exclusive create
+    cannot detect that, and overwrites the file as `write_whole` does.
+    """
 
     def attempt(client: Client) -> bool:
         store = location.store
@@ -146,7 +151,7 @@ def create(location: Location, content: bytes, via: Location) -> bool:
     except StorageError:
         if (there := stat(location)) is None:
             raise
-        # It is ours after all if only the answer to the request was lost.
+        # Our write may have succeeded and only its response been lost. The content tells.
         return read_all(there) == content
     if not is_written:
         write_whole(location, [content], via)

@@ -1,7 +1,15 @@
 """The one commit that all sinks share: from temporary files to whole sets under final names.
 
-Its plan is stored before the first change, and removed after the last. In between, whoever holds the
-lock can run every step again, from any point, with the same result.
+A commit holds the lock (see `_lock.py`) throughout, and has these steps:
+
+1. It finishes the plan of any earlier commit that was interrupted.
+2. It checks that its temporary files are whole, and stores its own plan beside the output.
+3. It removes the old manifests, moves the new shards into place, removes the old shards that are
+   left, and moves the new manifests into place. Record indexes are treated as manifests.
+4. It removes the plan, and then the temporary files that are left.
+
+While the plan exists, any job that holds the lock can repeat step 3 from any point, with the same
+result. Our readers refuse the files that a stored plan changes.
 """
 
 import itertools
@@ -56,7 +64,7 @@ class NewSet:
         return [move_for(self.names, shard, name) for name, shard in self.shards.items()]
 
     def index_moves(self, waiting: Collection[str]) -> Iterator[Move]:
-        """Those for the shards whose final URLs are in `waiting`."""
+        """The moves of the record indexes, for the shards whose final URLs are in `waiting`."""
         for name, shard in self.shards.items():
             final = self.names.directory.child(name)
             if shard.index and final.url in waiting:
@@ -75,7 +83,7 @@ class Publication:
     sets: Sequence[NewSet]
     ledger: tuple[Location, bytes] | None = None
     old_ledgers: Sequence[Location] = ()
-    """Those to remove."""
+    """The ledgers that the commit removes."""
 
 
 def by_final_name(names: ShardNames, shards: Sequence[Shard], first: int = 0) -> dict[str, Shard]:
@@ -137,9 +145,10 @@ def commit(
 def publish(
     prefix: Location, if_exists: str, decide: Callable[[Listings], Publication | None]
 ) -> None:
-    """Commits what `decide` gives. That is called under the lock, so what it reads stays true.
+    """Commits the publication that `decide` returns.
 
-    It gives None if it finds its work done, by an earlier try.
+    `decide` is called under the lock, so no other job changes what it reads. It returns None if an
+    earlier attempt has already done the work.
     """
     with_lock(prefix, lambda lock: _commit(decide, if_exists, prefix, lock))
 
@@ -153,12 +162,10 @@ def recover(prefix: Location) -> CommitPlan | None:
             _sweep([step.source.parent for step in plan.moves], Listings(), lock, plan.runs)
         return plan
 
-    # With nothing to do, nothing is written.
-    return (
-        with_lock(prefix, finish)
-        if family_of(prefix.name) in busy_families(prefix.parent)
-        else None
-    )
+    # Taking the lock writes a file, so we first check that there is something to recover.
+    if family_of(prefix.name) not in busy_families(prefix.parent):
+        return None
+    return with_lock(prefix, finish)
 
 
 def recover_first(prefix: Location, *, replaces: bool) -> None:
@@ -167,7 +174,8 @@ def recover_first(prefix: Location, *, replaces: bool) -> None:
         if plan := recover(prefix):
             _LOG.warning("Finished the interrupted commit of %s.", plan.prefix)
     except LostShardError:
-        if not replaces:  # Or else the job's own commit may make up for it.
+        # A job that replaces the output can go on, since its commit may supersede the broken plan.
+        if not replaces:
             raise
 
 
@@ -227,7 +235,8 @@ def _commit(
         listings = Listings()
     publication = decide(listings)
     sets = publication.sets if publication else []
-    # A plan that can never be finished is made up for by new output in all of its sets.
+    # An earlier plan that has lost a shard can never be finished. This commit may supersede it only
+    # if it rewrites every set that the plan changes.
     if earlier and lost and not set(earlier.sets) <= {_pattern(new.names, prefix) for new in sets}:
         raise lost
     if publication is None:
@@ -242,7 +251,7 @@ def _commit(
     _store(plan, names, supersedes=lost is not None)
     _apply(plan, plan.shards, plan.manifests, lock)
 
-    # The output stands, so a fault here is only worth a warning.
+    # The commit is complete, so a failure to clean up is only worth a warning.
     try:
         is_shared = any(new.names.are_random for new in sets)
         used = [
@@ -250,6 +259,7 @@ def _commit(
             for new in sets
             if new.shards or new.manifest or listings.get(new.names.temporary_directory)
         ]
+        # Several runs can share a prefix with random names, and their files must then be kept.
         runs = {new.names.run for new in sets} if is_shared else None
         moved = {step.source.url for step in plan.moves}
         _sweep([*used, names.temporary_directory], listings, lock, runs, moved)
@@ -283,9 +293,10 @@ def _make_plan(
         has_manifest = names.manifest is not None and listings.get(names.manifest) is not None
         there = names.existing(listings) if has_manifest or not new.needs_manifest else {}
         old = {name: entry for name, entry in there.items() if name not in new.keeps}
-        for entry in old.values() if if_exists == "fail" else ():
-            if entry.location.url not in in_place:
-                raise output_exists(entry.location)
+        if if_exists == "fail":
+            for entry in old.values():
+                if entry.location.url not in in_place:
+                    raise output_exists(entry.location)
         if old or new.shards:
             plan.sets.append(_pattern(names, prefix))
         plan.old_shards.extend(old[name].location for name in old if name not in new.shards)
@@ -293,6 +304,7 @@ def _make_plan(
             entry.location for entry in old.values() if entry.location.url not in in_place
         )
         plan.old_manifests.extend(filter(listings.get, map(_index_beside, replaced_shards)))
+        # If the commit only adds shards, the old manifest stays valid until it is replaced.
         is_still_true = new.keeps and new.manifest and not old
         if names.manifest is not None and has_manifest and not is_still_true:
             plan.old_manifests.append(names.manifest)
@@ -351,11 +363,13 @@ def _apply(plan: CommitPlan, shards: list[Move], manifests: list[Move], lock: Lo
     """Carries out a plan. `shards` and `manifests` are its moves that are still to be made."""
     store = plan.prefix.store
     directory = plan.prefix.parent.path
+    # An interrupted attempt may have moved some new manifests into place. Those must stay.
     renewed = {step.target.url for step in plan.manifests}
     renewed -= {step.target.url for step in manifests}
     try:
         store.sync_directory(directory)
-        # For other readers too, a manifest must never vouch for a mix of old shards and new.
+        # The old manifests go first. Other tools do not look for our plan, and must never find a
+        # manifest beside a mix of old and new shards.
         remove_all([file for file in plan.old_manifests if file.url not in renewed], lock.check)
         move_all(shards, lock.check)
         remove_all(plan.old_shards, lock.check)
@@ -368,7 +382,7 @@ def _apply(plan: CommitPlan, shards: list[Move], manifests: list[Move], lock: Lo
 
 
 def _remove_emptied_partitions(plan: CommitPlan) -> None:
-    """To other tools, an empty folder is still a partition."""
+    """Removes the folders that the commit emptied, which other tools would count as partitions."""
     filled = {step.target.parent.url for step in plan.moves}
     emptied = {file.parent.url: file.parent for file in (*plan.old_shards, *plan.old_manifests)}
     for url in emptied.keys() - filled:
@@ -390,11 +404,15 @@ def _stored_plan(prefix: Location, lock: Lock) -> CommitPlan | None:
 def _waiting(
     moves: Sequence[Move], listings: Listings, lost: Callable[[Move], LostShardError]
 ) -> list[Move]:
-    """The moves whose source is there, whole. Every other must have been made."""
+    """Returns the moves that are still to be made: those whose source exists and is whole.
+
+    Any other move must already have reached its target. If it has not, `lost(move)` is raised.
+    """
 
     def is_waiting(step: Move) -> bool:
         source = listings.get(step.source)
-        # A store that encrypts, for one, lists other sizes.
+        # Some stores, such as those that encrypt, list a size that is not the content's. So if the
+        # size differs, we compare the content.
         if source and (source.size == step.size or step.is_content_of(source)):
             return True
         if not step.has_arrived():

@@ -60,10 +60,12 @@ class CommitPlan:
     def shows_arrival(self, step: Move, target: Entry | None) -> bool:
         """Whether a listing is enough to show that a shard was moved, with no need to download it.
 
-        Only this plan's moves write these names. So a file that is not the old one is the new one.
+        While the plan exists, only its moves write to the final names. So a target that has the
+        expected size, and a version other than the old file's, is the new shard.
         """
         if self.old_versions is None or target is None or not step.target.store.has_whole_files:
             return False
+        # "" means that there was no old file, and None that the old file's version is unknown.
         old_version = self.old_versions.get(relative_name(step.target, self.prefix), "")
         if old_version is None or target.version is None:
             return False

@@ -6,13 +6,16 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import thread  # noqa: F401  Its exit hook must be older than ours.
+
+# Exit hooks run in reverse order. Importing this registers the thread pools' hook before ours, so
+# the pools still work while we wait for commits.
+from concurrent.futures import thread  # noqa: F401
 from types import FrameType
 
 _LOG = logging.getLogger("beam_tfio")
 _changed = threading.Condition()
 _running: list[int] = []
-"""The process of each commit, since a forked child has none of its parent's threads."""
+"""The process id of each running commit. A forked child must not wait for its parent's commits."""
 
 
 @contextlib.contextmanager

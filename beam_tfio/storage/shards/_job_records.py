@@ -23,7 +23,7 @@ def write_record(location: Location, document: dict[str, Any]) -> None:
 
 
 def read_record(entry: Entry) -> dict[str, Any] | None:
-    """The document, or None if a kill cut it short or a commit has just swept it up."""
+    """Returns the document, or None if its writer was killed or a commit has just removed it."""
     with contextlib.suppress(orjson.JSONDecodeError, StorageError):
         document: dict[str, Any] = orjson.loads(read_all(entry))
         check_format_version(entry.location, document["version"], VERSION)

@@ -58,7 +58,10 @@ class Lock:
         self._withdrawn = threading.Event()
 
     def check(self) -> None:
-        """Call it before each change. The other half of the lease is for requests under way."""
+        """Raises if the lock may have lapsed. Call it before each change.
+
+        We trust a claim for only half of the lease, so that requests under way have time to finish.
+        """
         # The wall clock, since the monotonic one stands still while the machine sleeps.
         if time.time() >= self._valid_until:
             raise _LapsedError
@@ -110,7 +113,8 @@ class Lock:
                 self._renewer.join()
             self._renewer = None
             self._valid_until = 0.0
-            with contextlib.suppress(StorageError):  # It will pass for a dead job's.
+            # A claim that cannot be removed is no longer renewed, so rivals will treat it as dead.
+            with contextlib.suppress(StorageError):
                 remove(self._claim)
         finally:
             _held_here.discard(self._claim.name)
@@ -144,7 +148,9 @@ class Lock:
                 self.check()
                 with contextlib.suppress(StorageError):
                     put(self._claim, b"." * renewals)
-                    self.check()  # Once it has lapsed, a rival may have been and gone.
+                    # If the claim lapsed during the write, a rival may have held the lock
+                    # meanwhile, so the claim must not be extended.
+                    self.check()
                     self._valid_until = valid_until
             except _LapsedError:
                 return
@@ -178,7 +184,7 @@ def claim_family(name: str) -> str | None:
 
 @functools.cache
 def _machine() -> str:
-    """An id shared by processes that see each other's ids. Off Linux, it is random."""
+    """An id for this machine and PID namespace. Off Linux, each process gets a random one."""
     try:
         facts = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
             "/proc/self/ns/pid"
@@ -189,7 +195,10 @@ def _machine() -> str:
 
 
 def _is_known_dead(claim: str) -> bool:
-    """Whether the claim's process has ended here, which spares a rerun the wait for the lease."""
+    """Whether the claim is from a process on this machine that has ended or given it up.
+
+    Such a claim can be removed at once, so a rerun need not wait for the lease to expire.
+    """
     *_, machine, process = claim.split("-")
     if machine != _machine() or not process.isdecimal():
         return False
@@ -197,6 +206,7 @@ def _is_known_dead(claim: str) -> bool:
         return claim not in _held_here
     try:
         os.kill(int(process), 0)
+        # A zombie (state Z) still accepts signals, although it has ended.
         return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2].startswith("Z")
     except OSError as error:
         return isinstance(error, ProcessLookupError)

@@ -107,7 +107,7 @@ def _rename_or_copy(step: Move, guard: Guard) -> bool:
     try:
         return with_client("move a finished file to", target, attempt)
     except StorageError:
-        # It may have happened all the same, with its answer lost.
+        # The move may have succeeded, and only its response been lost.
         with contextlib.suppress(StorageError):
             if step.has_arrived():
                 return False
@@ -120,7 +120,12 @@ class _State(NamedTuple):
 
 
 def _move_and_confirm(moves: Sequence[Move], guard: Guard) -> None:
-    """Moves and checks, on a store that may skip a taken name or copy in the background."""
+    """Moves files on a store whose moves can report success without replacing the target.
+
+    Such a store may skip a name that is taken, or copy in the background. So we compare each source
+    and target before and after, and read the target where that leaves doubt. A move that did not
+    arrive is made once more, after its target is removed. The sources are removed last.
+    """
     before = _states(moves)
 
     def unconfirmed(steps: Sequence[Move], now: dict[Move, _State]) -> list[Move]:
@@ -131,7 +136,8 @@ def _move_and_confirm(moves: Sequence[Move], guard: Guard) -> None:
         ]
 
     def move_again(step: Move) -> None:
-        if after[step].source:  # Or else the target might be the only copy.
+        # If the source is gone, the target might be the only copy and must not be removed.
+        if after[step].source:
             remove(step.target, guard)
             _rename_or_copy(step, guard)
 

@@ -84,6 +84,7 @@ class ShardFile:
         self._offset = 0
         self._tail = b""
         self._segments: list[Segment] = []
+        # The `record`, `offset` and `stored` fields of the segment that is being written.
         self._start = (0, 0, 0)
         self._crc = 0
 
@@ -112,8 +113,15 @@ class ShardFile:
             self._store(self._compressor.flush())
         self._file.close()
         segments = (*self._segments, Segment(*self._start, self._crc))
-        facts = self.records, self.size, self._codec, self._tail, segments
-        return Shard(self.location.name, *facts, crc32=self._file.crc32)
+        return Shard(
+            self.location.name,
+            self.records,
+            self.size,
+            self._codec,
+            self._tail,
+            segments,
+            crc32=self._file.crc32,
+        )
 
     def publish(self, target: Location) -> None:
         self.close()
@@ -136,7 +144,8 @@ class ShardFile:
     def _store(self, data: bytes | memoryview) -> None:
         if data:
             self._file.write(data)
-            is_first = not self._segments  # Its checksum is still the whole file's.
+            # In the first segment, the segment's checksum equals the file's, so we reuse that.
+            is_first = not self._segments
             self._crc = self._file.crc32 if is_first else fast_zlib.crc32(data, self._crc)
             self._tail = (self._tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
             self.size += len(data)

@@ -50,6 +50,7 @@ class ShardNames:
         check_template(template)
         # As in Beam, the first run of each letter sets the placeholder; other text is literal.
         runs = [found[0] for letter in "SNUWV" if (found := re.search(f"{letter}+", template))]
+        # `_parts` has literal text at its even indices, and placeholders at its odd ones.
         self._parts = re.split(f"({'|'.join(runs)})", template) if runs else [template]
         self._parts[0] = prefix.name + self._parts[0]
         self._parts[-1] += suffix
@@ -99,7 +100,8 @@ class ShardNames:
         shards = self.existing(listings)
         start = self._parts[0]
         if all(name in shards for name in listings[self.directory] if name.startswith(start)):
-            return str(self.directory.child(start + "*" * (len(self._parts) > 1)))
+            has_placeholders = len(self._parts) > 1
+            return str(self.directory.child(start + "*" if has_placeholders else start))
         parts = ("[0-9]" * len(part) if i % 2 else part for i, part in enumerate(self._parts))
         return str(self.directory.child("".join(parts).replace("[0-9]" * 5, "[0-9]????")))
 
@@ -160,7 +162,8 @@ class ShardNames:
         if placeholder[0] in "WV":
             return "None".rjust(width)
         if self._starts_with_number:
-            return f"[0-9]{{{width}}}"  # Longer numbers could be a neighbour's: `train1` + `00`.
+            # A longer number could belong to another prefix: `train100` may be `train1` + `00`.
+            return f"[0-9]{{{width}}}"
         return f"(?:[0-9]{{{width}}}|[1-9][0-9]{{{width},}})"
 
 

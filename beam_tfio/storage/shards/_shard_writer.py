@@ -13,7 +13,8 @@ from beam_tfio.storage.shards._shard_file import Shard, ShardFile
 from beam_tfio.storage.shards._shard_names import ShardNames
 
 _WORTH_A_HANDOVER_BYTES = 128 << 10
-# A Parquet row group or a part of an upload is written all at once, and the caller goes on meanwhile.
+# How many bytes may be queued for the background thread. A Parquet row group or a part of an upload
+# is written in one burst, so those get a longer queue, which lets the caller go on meanwhile.
 _WAITING_BYTES = 8 << 20
 _WAITING_BYTES_FOR_BURSTS = 32 << 20
 _UPLOADS_AT_ONCE = 8
@@ -51,7 +52,9 @@ class ShardFormat(ABC):
     def complete(
         self, shards: list[Shard], count: int, names: ShardNames, schema: object
     ) -> list[Shard]:
-        """Makes a set of the shards: all agreeing, and with empty ones up to `count`.
+        """Returns the shards of a complete set, adding empty ones until there are `count`.
+
+        A format whose shards must have the same columns also makes them agree here.
 
         `schema` is the Arrow schema of the rows, if that is known.
         """
@@ -158,9 +161,11 @@ class RollingWriter:
             count = min(count, block.count_within(max(0, self._limits.max_bytes - self._nbytes)))
         if (target := self._limits.target_bytes) is not None:
             room = target - (self._shard.size if self._shard else 0)
-            count = (
-                min(count, max(1, block.count_within(max(room, target // 32)))) if room > 0 else 0
-            )
+            if room <= 0:
+                return 0
+            # Writes are not cut below 1/32 of the target, so that they do not become tiny near it.
+            step_bytes = max(room, target // 32)
+            count = min(count, max(1, block.count_within(step_bytes)))
         return count
 
     def _await_uploads(self, left_running: int) -> None:
@@ -188,6 +193,8 @@ class BackgroundWriter(RollingWriter):
     def write(self, block: Block) -> None:
         nbytes = block.nbytes
         self._writes.wait(leaving=self._room - nbytes)
+        # A small block is not worth passing to the thread, and a very large one is not queued, to
+        # save memory. Both are written directly, unless earlier blocks are still queued.
         if not self._writes and not _WORTH_A_HANDOVER_BYTES <= nbytes < LARGE_BYTES:
             super().write(block)
         else:

@@ -1,4 +1,4 @@
-"""Each store's habits. No other module asks which store it is talking to.
+"""The behaviour that differs between kinds of storage, kept out of the other modules.
 
-`Store` describes a filesystem of which nothing is known, and says what can differ.
+`Store` has the defaults for an unknown filesystem. Its subclasses override what differs.
 """

@@ -15,7 +15,8 @@ class FaultKind(enum.Enum):
 
 _FULL_ERRNOS = {errno.EDQUOT, errno.EFBIG, errno.ENOSPC}
 _PERMANENT_ERRNOS = {errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOSYS, errno.EROFS}
-# By name, because the libraries are optional and share no base class. The nearest class decides.
+# Exception classes are matched by name, because the libraries are optional and share no base class.
+# The first match in an exception's method resolution order decides.
 _CLASS_NAMES = {
     FaultKind.DENIED: {
         "PermissionError",
@@ -45,7 +46,8 @@ _CLASS_NAMES = {
         "SSHException",  # paramiko, also when sshd turns a login away
     },
 }
-# gcsfs has only this text for a 403, and paramiko for a login with no key and no password.
+# Two denials can be recognised only by their message: a 403 from gcsfs, and a paramiko login with
+# no key and no password.
 _DENIED_TEXTS = ("Forbidden", "No authentication methods")
 
 
@@ -66,7 +68,7 @@ def kind_of_fault(error: BaseException) -> FaultKind:
 
 
 def _http_status(error: BaseException) -> int | None:
-    # The names that aiohttp, gcsfs, and Azure and requests give it.
+    # aiohttp calls it `status` and gcsfs `code`, while Azure and requests call it `status_code`.
     holders = error, getattr(error, "response", None)
     statuses = (
         getattr(h, name, None) for h in holders for name in ("status", "code", "status_code")

@@ -10,7 +10,8 @@ _HARMLESS_HEADERS = frozenset(["accept", "accept-encoding", "host", "range", "us
 def for_one_origin(options: dict[str, Any], url: str) -> dict[str, Any]:
     """The options of an HTTP filesystem, changed so that only the URL's own server gets them."""
     session = dict(options.get("client_kwargs") or {})
-    # fsspec shares a client among equal options, so this holds nothing of the URL's path.
+    # The middleware holds only the URL's origin and not its path. All URLs on one server then have
+    # equal options, so fsspec reuses one client for them.
     only_to_origin = _OnlyToOrigin("/".join(url.split("/")[:3]))
     session["middlewares"] = (*session.get("middlewares", ()), only_to_origin)
     return options | {"client_kwargs": session}

@@ -80,16 +80,17 @@ class Gcs(ObjectStore):
         return content
 
     def vouches_for(self, content: bytes, version: str | None) -> bool:
-        # Older gcsfs and some servers ignore the generation, so only a whole object is sure.
+        # Older gcsfs and some servers ignore the requested generation. So we trust the content only
+        # if it has the listed checksum, which is the checksum of the whole object.
         checksum = base64.b64encode(google_crc32c.value(content).to_bytes(4)).decode()
         return self.checksum_in(version) == checksum
 
 
 class Azure(ObjectStore):
-    """Goes past adlfs to its SDK client, since adlfs pins no ETag and waits for no copy."""
+    """Uses the Azure SDK directly, as adlfs neither pins reads to an ETag nor waits for copies."""
 
     def version(self, info: Mapping[str, Any]) -> str | None:
-        # A listing has it without the quotes that a look-up has.
+        # The ETag is quoted in a look-up and unquoted in a listing, so we always add the quotes.
         return '"' + etag.strip('"') + '"' if (etag := info.get("etag")) else None
 
     def fetch(self, client: Client, path: str, start: int, stop: int, version: str | None) -> bytes:

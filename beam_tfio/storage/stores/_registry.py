@@ -1,4 +1,4 @@
-"""Which habits go with which filesystem, and which extra installs it."""
+"""Which `Store` class handles each filesystem, and which extra installs the filesystem."""
 
 from beam_tfio.storage.stores._file_stores import LocalDisk, Sftp, WebHdfs
 from beam_tfio.storage.stores._object_stores import S3, Azure, Gcs
@@ -27,7 +27,11 @@ _BY_MODULE: dict[str, type[Store]] = {
 
 
 def store_for(filesystem_class: type, protocol: str) -> Store:
-    """Chooses by the class, as a protocol's name may be wrapped in a cache or given to another."""
+    """Returns the store for a filesystem class.
+
+    The protocol alone is not enough: the URL may wrap it in a cache, or another class may be
+    registered under its name.
+    """
     for module, known in _BY_MODULE.items():
         if f"{filesystem_class.__module__}.".startswith(f"{module}."):
             store = known()

@@ -81,7 +81,10 @@ class Store:
         """Called before a new file is closed."""
 
     def early_sync(self, stream: IO[bytes]) -> Callable[[], None] | None:
-        """A call that makes a growing file durable so far, from another thread, if that pays."""
+        """Returns a function that syncs the bytes written so far, for another thread to call.
+
+        Returns None if syncing before the file is closed would not help on this store.
+        """
         return None
 
     def sync_directory(self, path: str) -> None:
