@@ -24,6 +24,7 @@ _NON_FINITE = r"(?i)^(nan|[+-]?inf(inity)?)$"
 _INTEGER = r"^-?(0|[1-9]\d*)$"
 _NUMBER = r"^(-?(0|[1-9]\d*)|[+-]?((0|[1-9]\d*)\.\d*|\.\d+))([eE][+-]?\d+)?$"
 _ANY_NUMBER = r"(?i)^[+-]?([\d.]+(e[+-]?\d+)?|0x[\da-f]+|nan|inf(inity)?)$"
+# This matches a number as people format it, such as `$1,200`, `(35)` or `12%`.
 _DRESSED_NUMBER = r"^[\s(+\-\p{Sc}]*\pN[\pN,]*([.\x{ff0e}]\pN+)?[\s)\-%\p{Sc}]*$"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _SAMPLE_CELLS = 200
@@ -41,7 +42,8 @@ def survey_cells(cells: pa.Array, decimal: str | None) -> Seen:
     seen = _survey(cells, decimal or ".")
     if decimal is None and CellKind.TEXT in seen:
         first = cells.drop_null()[:1]
-        # Most columns of text show that in their first cell.
+        # The cells may be numbers with a decimal comma. The first cell is tested alone because that
+        # rules out most text columns cheaply.
         if not _is_text(first, ",") and CellKind.TEXT not in _survey(cells, ","):
             return frozenset([CellKind.FROM_CSV, CellKind.DECIMAL_COMMA])
     return seen
@@ -103,9 +105,9 @@ def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
 
 
 def _strays(cells: pa.Array, example: str) -> list[Stray]:
-    """The example, if it is text in a column that is mostly numbers, and so likely a slip.
+    """Returns the example as a Stray if the column is mostly numbers, so that it is likely a typo.
 
-    A code such as 00123 is no slip.
+    A code such as 00123 is text on purpose, and is not reported.
     """
     are_numbers = pc.match_substring_regex(cells[:_SAMPLE_CELLS], _DRESSED_NUMBER)
     is_mostly_numbers = 2 * are_numbers.true_count >= len(are_numbers)
@@ -139,7 +141,8 @@ def _tidied(cells: pa.Array, decimal: str | None) -> pa.Array:
 
 def _number_kinds(numbers: pa.Array) -> set[CellKind]:
     values = numbers.cast(pa.float64()).to_numpy()
-    # Beside a fraction, an integer matters only if a float cannot hold it.
+    # Shortcut: with at least one fraction, and no value too large for a float to hold exactly, the
+    # column is floats whether or not it also has integers.
     if (np.abs(values) < EXACT_IN_FLOAT64).all() and (values != np.floor(values)).any():
         return {CellKind.FLOAT}
     kinds = set()

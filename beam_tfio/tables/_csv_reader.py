@@ -1,4 +1,10 @@
-"""Runs of CSV rows to columns: with pyarrow, or row by row where a run needs a closer look."""
+"""Parses runs of CSV rows into columns. A run is a chunk of text that holds whole rows.
+
+A run is first split into text cells. The fast path, `_quick_cells`, uses pyarrow, and returns None
+if pyarrow fails or might misread the run. The slow path, `_careful_cells`, then uses Python's csv
+module, and can report which rows are malformed. `survey` infers kinds of value from the cells, and
+`read` converts them to a schema's types.
+"""
 
 import functools
 import re
@@ -46,7 +52,7 @@ class CsvReader:
         return seen | unnamed, malformed
 
     def can_be_joined(self, body: TextChunk) -> bool:
-        """Whether it reads the same, and gives the same errors, after another file's rows."""
+        """Whether the text gives the same rows and errors if it is joined to another file's."""
         is_closed = b'"' not in body.data or is_well_quoted(body.data, self.delimiter)
         return is_closed and not self._has_doubt(body)
 
@@ -88,6 +94,7 @@ class CsvReader:
         return RowBatch.of(columns, len(rows))
 
     def _has_doubt(self, run: TextChunk) -> bool:
+        """Whether the decimal mark is unknown and the run may have a number such as `1,250`."""
         return self.dialect.decimal is None and has_number_with_comma(run.data, self.delimiter)
 
     def body(self, run: TextChunk) -> TextChunk:
@@ -100,7 +107,9 @@ class CsvReader:
         return TextChunk(pieces[-1] if len(pieces) > skipped else b"", self.first_line, run.offset)
 
     def _quick_cells(self, body: TextChunk) -> NumberedRows | None:
-        dialect, (data, line, _) = self.dialect, body
+        dialect = self.dialect
+        data = body.data
+        line = body.line
         has_quotes = b'"' in data
         # pyarrow would take a first cell's U+FEFF for a byte order mark, and drop it.
         if not data or dialect.has_padding or data.startswith(BOM_UTF8):
@@ -190,6 +199,7 @@ class CsvReader:
             source = source.lstrip(" ") if self.dialect.has_padding else source
             is_quoted = source.startswith('"')
             values.append(cell if cell or is_quoted else None)
+            # Skip the cell and its delimiter, and any enclosing or doubled quotes.
             source = source[len(cell) + 1 + (2 + cell.count('"') if is_quoted else 0) :]
         return values
 

@@ -91,8 +91,8 @@ class CsvFormat(ColumnarFormat):
     def read_back(self, file: Entry, shard: Shard, layout: pa.Schema) -> Iterator[RowBatch]:
         limit = max_row_bytes(has_manifest=self.has_manifest)
         text = TextFile(file, shard.codec, "utf-8", b"\n", limit)
+        # Encoded cells include their formula guards, so read the shard as RAW to keep those.
         dialect = own_dialect(text, DELIMITERS[self.name], (), RAW if shard.escapes else None)
-        # Read as raw, the cells keep their guards, as encoded cells have them.
         dialect = dataclasses.replace(dialect, names=tuple(layout.names))
         reader = CsvReader(text, dialect, is_ours=True)
         for run in text.runs(dialect.delimiter):

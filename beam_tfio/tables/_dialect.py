@@ -1,4 +1,12 @@
-"""How a CSV file was saved, found from its first rows."""
+"""Detects how a CSV file was saved, from its first rows.
+
+`sniff` parses a sample with each candidate delimiter, and picks the one that gives the most regular
+table. It skips any title lines, takes the next row as the header, and infers the decimal mark from
+the rows below. If the header or the decimal mark is ambiguous, it raises an error that names the
+option to pass.
+
+Our own shards need no detection, and use `own_dialect`.
+"""
 
 import csv
 import functools
@@ -65,7 +73,7 @@ class ParsedRow(NamedTuple):
 def parse_rows(
     text: str, newline: bytes, delimiter: str, line: int, *, padded: bool = False
 ) -> Iterator[ParsedRow]:
-    """The slow way, which knows each row's line."""
+    """Parses with Python's csv module, which is slower than pyarrow but gives line numbers."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LISTED_ROW_BYTES))
     lines = io.StringIO(text, newline=newline.decode()).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
@@ -97,19 +105,21 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
         return list(itertools.islice(filled, _SAMPLE_ROWS))
 
     def fit(candidate: str) -> tuple[float, ...]:
+        """Scores a delimiter. The items of the tuple are in order of importance."""
         rows = _without_titles(everything := sample(candidate), options)
         widths = [len(row.cells or ()) for row in rows] or [0]
         is_regular = widths.count(widths[0]) >= 0.9 * len(widths)
         has_no_title = len(rows) == len(everything)
         return widths[0] > 1, is_regular, has_no_title, widths[0], candidate == likely_delimiter
 
-    # One that the text lacks can win only if no other gives several columns.
+    # Shortcut: if the text has only one candidate and it gives several columns, no other can win.
     present = [candidate for candidate in _DELIMITERS if candidate in text]
     if not delimiter and len(present) == 1 and fit(present[0])[0]:
         delimiter = present[0]
     delimiter = delimiter or max(_DELIMITERS, key=fit)
     rows = _without_titles(everything := sample(delimiter), options)
     if not rows:
+        # The file has no rows, so put the first line of data beyond any real line.
         return Dialect(delimiter, (), first_line=1 << 62)
     header = rows[0]
     place = f"{file.entry.location}, line {rows[0].line}"
@@ -119,7 +129,8 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
         )
     has_header = options.header is not False
     width = len(header.cells)
-    body = [row.cells for row in rows[has_header:] if row.cells and len(row.cells) == width]
+    first_body_row = 1 if has_header else 0
+    body = [row.cells for row in rows[first_body_row:] if row.cells and len(row.cells) == width]
     if options.header is None and (body or len(rows) == 1):
         _refuse_if_data(place, header.cells, body)
     given = [cell.strip() if has_header else "" for cell in header.cells]
@@ -144,7 +155,7 @@ def sniff(file: TextFile, options: TableOptions, likely_delimiter: str) -> Diale
 def own_dialect(
     file: TextFile, delimiter: str, listed: Collection[str], escapes: str | None
 ) -> Dialect:
-    """That of a shard of ours, in which nothing needs guessing. Its manifest has `listed` names."""
+    """The dialect of a shard that we wrote. `listed` has the column names in its manifest."""
     run = next(file.runs(delimiter, is_peek=True), None)
     header = next(parse_rows(decoded(file, run) if run else "", file.newline, delimiter, 1), None)
     if header is None or header.cells is None:
@@ -166,6 +177,7 @@ def _without_titles(rows: list[ParsedRow], options: TableOptions) -> list[Parsed
     widths = Counter(len(row.cells or ()) for row in rows[-_MAX_TITLE_ROWS:])
     width = max(widths, key=lambda size: (widths[size], size), default=0)
     for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
+        # A row with broken quoting gets stand-in cells, so that it is never taken for a title.
         cells = row.cells or ["", "broken"]
         is_comment = cells[0].startswith("#") and len(cells) != width
         if not is_comment and (width < 2 or any(map(str.strip, cells[1:]))):
@@ -174,6 +186,8 @@ def _without_titles(rows: list[ParsedRow], options: TableOptions) -> list[Parsed
 
 
 def _refuse_if_data(place: str, header: list[str], body: list[list[str]]) -> None:
+    """Raises if the header looks like data: it has numbers above the numeric columns."""
+
     def is_numeric(cells: list[str]) -> bool:
         filled = [cell.strip() for cell in cells if cell.strip()]
         return bool(filled) and all(map(_NUMBER_LIKE.fullmatch, filled))

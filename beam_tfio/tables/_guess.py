@@ -1,8 +1,14 @@
-"""Choosing each column's type from the kinds of value seen in all of the data.
+"""Infers each column's type from the kinds of value seen in all of the data.
 
-What was seen is a set of kinds for a scalar, a one-item list for a list, or a dict for a struct.
-For lists that all look like a map's entries, it is a list of two items: the keys and the values.
-Two of these merge in any order to the same result, so the parts of an input can be surveyed apart.
+A survey of some values gives a summary, of the type `Seen`. Its shape follows that of the values:
+
+- Scalars give a frozenset of CellKinds, which may also hold Strays.
+- Objects give a dict with a summary for each field.
+- Lists give a list of one item, the summary of their elements.
+- Lists that all look like [key, value] pairs give a list of two summaries, for keys and values.
+
+`merge` combines summaries in any order with the same result, so the parts of an input can be
+surveyed separately. `resolve` then turns the merged summary into an Arrow type.
 """
 
 import contextlib
@@ -29,13 +35,13 @@ class CellKind(enum.Enum):
     HUGE_INT = "integers beyond 64 bits"
     FLOAT = "fractions"
     DECIMAL_COMMA = "fractions with a comma"
-    """They first appear after the rows from which the file's decimal mark is found."""
+    """These appeared only after the sample from which the decimal mark is inferred."""
     NON_FINITE = "NaN or Infinity"
     MISSING_WORD = "words such as NA"
     TEXT = "text"
     BYTES = "bytes"
     FROM_CSV = "cells"
-    """Any cell can be read as text. In JSON, text beside numbers is a conflict."""
+    """Marks a CSV column, where mixed kinds fall back to text. In JSON they are an error."""
     UNNAMED = "cells under no name"
     """Such a column is dropped if it is empty."""
     FAR_TIME = "times that nanoseconds cannot count"
@@ -44,7 +50,7 @@ class CellKind(enum.Enum):
 
 
 class Stray(NamedTuple):
-    """A cell that keeps a column of numbers from being one."""
+    """An example of a text cell in a mostly numeric column, kept for a warning."""
 
     text: str
 
@@ -85,7 +91,7 @@ def _count_names(seen: Seen) -> int:
         return sum(map(_count_names, seen.values()))
     if isinstance(seen, list):
         return _count_names(functools.reduce(merge, seen))
-    return CellKind.FROM_CSV not in seen
+    return 0 if CellKind.FROM_CSV in seen else 1  # The limit is only for JSON.
 
 
 def resolve(seen: Seen, name: str, *, is_ours: bool = False) -> pa.DataType:

@@ -44,7 +44,10 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
-    """What all of the values together hold. A row is an object, whatever its names."""
+    """Summarises the kinds of the values, in the form that `_guess.py` describes.
+
+    With `are_rows`, a dict counts as an object even if it looks like base64-encoded bytes.
+    """
     lists = []
     fields = defaultdict(list)
     kinds = set()
@@ -59,9 +62,9 @@ def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
         elif value is not None:
             kinds.add(_kind_of(value))
     items = list(itertools.chain.from_iterable(lists))
-    are_entries = all(len(one) == 2 and _is_scalar(one[0]) for one in lists)
-    places = [items[0::2], items[1::2]] if are_entries else [items]
-    seen = merge(frozenset(kinds), list(map(survey_values, places)) if lists else NOTHING)
+    are_pairs = all(len(one) == 2 and _is_scalar(one[0]) for one in lists)
+    item_groups = [items[0::2], items[1::2]] if are_pairs else [items]
+    seen = merge(frozenset(kinds), list(map(survey_values, item_groups)) if lists else NOTHING)
     return merge(seen, {n: survey_values(v) for n, v in fields.items()} if has_objects else NOTHING)
 
 
@@ -148,7 +151,8 @@ def _timestamps(texts: pa.Array, target: pa.DataType) -> pa.Array:
     texts = pc.replace_substring_regex(texts, r"(?:(\.\d*[1-9])0+|\.0+)(\D|$)", r"\1\2")
     if can_be_far(target):
         return _times_of_any_year(texts, target)
-    # It also overflows in the first second of this unit's range, where pandas' Timestamp.min lies.
+    # Arrow's parser overflows in the first second of the nanosecond range, which holds pandas'
+    # Timestamp.min. So parse such a time as one second later, and then subtract that second.
     shift = pc.if_else(pc.starts_with(texts, _FIRST_SECOND), 10**9, 0).cast(pa.duration("ns"))
     later = pc.replace_substring(texts, _FIRST_SECOND, _FIRST_SECOND[:-1] + "4")
     return pc.subtract_checked(later.cast(target), shift)
@@ -196,6 +200,7 @@ def _is_scalar(value: object) -> bool:
 
 
 def _coerced(value: Any, target: pa.DataType) -> Any:
+    """Converts a parsed JSON value to what pyarrow takes for `target`, or raises ValueError."""
     types = pa.types
     kind = type(value)
     if value is None or (value == {} and types.is_null(target)):

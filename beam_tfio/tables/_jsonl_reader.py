@@ -1,4 +1,9 @@
-"""Runs of JSON lines to columns: with pyarrow, or line by line where a run needs a closer look."""
+"""Parses runs of JSON lines into columns. A run is a chunk of text that holds whole rows.
+
+The fast path, `_quick_table`, gives the whole run to pyarrow. It raises _NeedsCloserLook if pyarrow
+fails, might misread the run, or would use too much memory. The slow path, `_careful_rows`, then
+parses each line with Python's json module, and can report which lines are bad.
+"""
 
 import codecs
 import decimal
@@ -67,6 +72,7 @@ class JsonlReader:
             return survey_values(objects, are_rows=True) or {}, malformed
 
     def read(self, run: TextChunk, schema: pa.Schema) -> Iterator[NumberedRows | BadRow]:
+        # A wide schema makes many cells per line, so cut the run to limit the size of each batch.
         rows = max(1, _MOST_CELLS // max(sum(1 for _ in spread_fields(schema)), 1))
         if run.data.count(b"\n") <= rows:
             yield from self._read(run, schema)
@@ -100,7 +106,7 @@ class JsonlReader:
         # pyarrow takes a line of `null` for a row, and deep nesting overflows its stack.
         if not are_objects or is_too_deep(data) or _is_sparse(data):
             raise _NeedsCloserLook
-        decoded(self.file, run)
+        decoded(self.file, run)  # This raises if the text is not valid UTF-8.
         try:
             table = pyarrow.json.read_json(
                 pa.py_buffer(data),
@@ -135,7 +141,10 @@ class JsonlReader:
 
 
 def _is_sparse(data: bytes) -> bool:
-    """Whether rows have few of their names in common. pyarrow holds a cell for each row and name."""
+    """Whether a sample of the rows has few field names in common.
+
+    pyarrow allocates a cell for every row and every name, which would waste memory on such data.
+    """
     step = max(len(data) // _SAMPLE_LINES, 1)
     starts = {data.rfind(b"\n", 0, position) + 1 for position in range(0, len(data), step)}
     lines = (data[start : data.find(b"\n", start) + 1 or None] for start in starts)
@@ -144,7 +153,7 @@ def _is_sparse(data: bytes) -> bool:
 
 
 def _columns_of(rows: ListBlock, schema: pa.Schema) -> RowBatch:
-    """The rows as a batch. The work follows the values that are there, not the number of columns."""
+    """Converts the rows to a batch. Absent columns share their null arrays, so they are cheap."""
     found: dict[str, dict[int, Any]] = defaultdict(dict)
     for position, row in enumerate(rows):
         for name, value in row.items():

@@ -1,4 +1,9 @@
-"""Rows to Parquet."""
+"""Rows to Parquet.
+
+A shard buffers batches until they fill a row group. pyarrow encodes the group into memory
+(`_Sink`), and a background thread stores it while the next one is encoded. A sample of the first
+row group decides which columns get a dictionary, compression and statistics.
+"""
 
 import io
 from collections.abc import Iterator
@@ -31,7 +36,7 @@ _LARGE_VALUES = b"beam_tfio.large_values"
 _SAMPLE_VALUES = 4096
 _WIDE_SAMPLE_ROWS = 1024
 _MOST_DISTINCT = 0.9
-# With pyarrow's 1,024, the cost of each step is a third of the time for long lists.
+# With pyarrow's default of 1,024, the overhead per batch is a third of the time for long lists.
 _VALUES_ENCODED_AT_ONCE = 16_384
 _PAGE_CODECS = {AUTO: "snappy", PLAIN: "none", "gzip": "gzip", "zstd": "zstd"}
 
@@ -109,7 +114,7 @@ class _Sink(io.RawIOBase):
 
 
 class _ParquetShard:
-    """Stores each row group while the next is encoded. A fault shows in a later call."""
+    """Stores each row group in the background, so a later call raises any storage error."""
 
     def __init__(self, file: ShardFile, schema: pa.Schema, compression: Compression) -> None:
         self._file = file
@@ -166,19 +171,19 @@ class _ParquetShard:
         leaves: dict[str, pa.ChunkedArray] = {}
         large: set[str] = set()
         for name, column in columns:
-            own = dict(_leaves(name, column))
-            leaves |= own
+            column_leaves = dict(_leaves(name, column))
+            leaves |= column_leaves
             if name in self._with_large_values:
-                large |= own.keys()
+                large |= column_leaves.keys()
         repeating = [p for p, values in leaves.items() if p not in large and _repeats(values)]
         codec: Any = _PAGE_CODECS[self._compression.codec]
         # Snappy saves nothing on floats that do not repeat.
         floats = {p for p, v in leaves.items() if pa.types.is_floating(v.type) and len(v)}
-        noise = floats.difference(repeating)
+        distinct_floats = floats.difference(repeating)
         if self._compression.codec == AUTO and not any(v.type.num_fields for v in leaves.values()):
-            codec = {path: "none" if path in noise | large else codec for path in leaves}
-        # No reader can skip rows by the least and greatest values inside vectors.
-        vectors = {path for path in noise if path.endswith(".list.element")}
+            codec = {path: "none" if path in distinct_floats | large else codec for path in leaves}
+        # Statistics on the floats inside vectors would not help any reader to skip rows.
+        vectors = {path for path in distinct_floats if path.endswith(".list.element")}
         without_statistics = large | vectors
         with_statistics = [path for path in leaves if path not in without_statistics]
         try:
@@ -243,7 +248,7 @@ def _without_note(field: pa.Field) -> pa.Field:
 
 
 def _leaves(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    """Parquet's path for each column of values inside, and a sample of them."""
+    """Yields the Parquet path of each leaf column, with a sample of its non-null values."""
     if is_list(column.type):
         yield from _leaves(f"{path}.list.element", pc.list_flatten(column))
     elif pa.types.is_struct(column.type):

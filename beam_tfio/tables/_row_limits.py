@@ -46,7 +46,8 @@ def refuse_deep_rows(lines: PackedBlock) -> None:
 
 def is_too_deep(data: bytes) -> bool:
     """Whether JSON nests deeper than the limit. Any line but the first must start with a brace."""
-    # A brace at the end of a line lies in no string, so it offsets the one that starts the next.
+    # First try a cheap upper bound on the depth: the number of opening brackets. A brace that ends
+    # a line cannot be inside a string, so it cancels the brace that opens the next line.
     offset = data.count(b"}\n") or data.count(b"}\r\n")
     if data.count(b"[") + data.count(b"{") - offset < MAX_NESTING:
         return False
@@ -57,7 +58,7 @@ def is_too_deep(data: bytes) -> bool:
 @for_each_schema
 def may_be_too_deep(schema: pa.Schema) -> bool:
     """Whether the JSON of such rows must be checked. Most types show that it need not."""
-    # The row is one more object, and bytes are another.
+    # JSON adds up to two levels: the row is an object, and bytes may be a base64 object.
     deepest = MAX_NESTING - 2
     return any(is_objects(column) or nesting_of(column) > deepest for column in schema.types)
 

@@ -1,4 +1,9 @@
-"""A text file as runs of whole rows: decompressed, decoded, and with their line numbers."""
+"""A text file as runs of whole rows: decompressed, decoded, and with their line numbers.
+
+A *run* is a chunk of text that ends at the end of a row, so that it can be parsed alone.
+`TextFile.runs` buffers the text, cuts it after the last complete row, and carries the rest over. In
+CSV a line break inside quotes does not end a row, so finding the cut means matching the quotes.
+"""
 
 import codecs
 import functools
@@ -17,7 +22,7 @@ from beam_tfio.storage._listing import Entry
 from beam_tfio.storage._reading import in_blocks, peek_chunks, read_chunks
 from beam_tfio.tables._row_limits import max_row_bytes
 
-# Under this, a pattern is quicker than numpy, whose every call also lets another thread take the GIL.
+# Below this size a regex is faster than numpy, whose calls also let other threads take the GIL.
 _LEAST_NUMPY_BYTES = 16 << 10
 _FIRST_BREAK = re.compile(r'(?:"[^"]*+"|[^\r\n])*+(\r*\n|\r)')
 _BOMS = {
@@ -58,8 +63,12 @@ class TextFile:
         *,
         is_peek: bool = False,
     ) -> Iterator[TextChunk]:
-        """The text in runs of whole rows. With a delimiter, a line break inside quotes ends none."""
-        # Not a list of chunks: the memory of a very long row's many chunks would never be reused.
+        """Yields the text in runs of whole rows.
+
+        If `delimiter` is given, the text is CSV, and a line break inside quotes does not end a row.
+        """
+        # One buffer is used, because a list of a very long row's chunks would take memory that is
+        # never reused.
         held = io.BytesIO()
         held_bytes = searched_bytes = 0
         stored = peek_chunks(self.entry) if is_peek else read_chunks(self.entry, start, stop)
@@ -157,7 +166,11 @@ def is_well_quoted(data: bytes, delimiter: str) -> bool:
 
 
 def _has_only_paired_quotes(data: bytes | memoryview, delimiter: str) -> bool:
-    """A quick test that every quote opens or closes a cell. The pattern allows more, slowly."""
+    """A fast test that every quote opens or closes a cell, or is doubled.
+
+    False is not conclusive: the slower `_quoting_pattern` also allows a quote inside an unquoted
+    cell.
+    """
     text = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(text == ord('"'))
     may_touch = np.zeros(256, np.bool_)
@@ -169,13 +182,17 @@ def _has_only_paired_quotes(data: bytes | memoryview, delimiter: str) -> bool:
 
 @functools.cache
 def _quoting_pattern(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
-    """Matches as far as all quoted cells are closed; if `strict`, closed right at their end."""
+    """A regex that matches up to the first quoted cell that is not closed.
+
+    With `strict`, a closing quote must also be followed by a delimiter, a line break or the end.
+    """
     edges = re.escape(delimiter) + r"\r\n"
     closed = rf'(?<![^{edges}])"[^"]*+(?:""[^"]*+)*+"' + (rf"(?![^{edges}])" if strict else "")
     return re.compile(rf'[^"]*+(?:(?:{closed}|(?<=[^{edges}])")[^"]*+)*+'.encode())
 
 
 def _end_of_last_row(data: bytes, newline: bytes, delimiter: str | None) -> int:
+    """The offset just past the last complete row, or 0 if there is none."""
     cut = data.rfind(newline) + 1
     if delimiter is None or b'"' not in data or not cut:
         return cut

@@ -43,7 +43,8 @@ class ColumnarFormat(ShardFormat):
     ) -> list[Shard]:
         declared = self.layout_for(pa.schema([]) if schema is None else schema)
         layout = functools.reduce(widest, map(_layout_of, shards)) if shards else declared
-        # Where a step of the user's hid a type from the workers, they chose a wider one.
+        # After a user's step, the workers may not have known a column's declared type, and inferred
+        # a wider type or null. Restore the declared type.
         layout = pa.schema(_as_declared(field, type_in(declared, field.name)) for field in layout)
 
         def agreeing(shard: Shard) -> Shard:
@@ -87,7 +88,7 @@ class WideningShard:
         self._open().write(block.cast(layout))
 
     def append_shard(self, shard: Shard) -> None:
-        # The original stays, for a retry to find. The commit sweeps it up.
+        # The original shard is left in place, because a retry may need it. The commit deletes it.
         file = Entry(self._names.temporary_directory.child(shard.name), shard.size)
         if shard.records:
             for block in self._format.read_back(file, shard, _layout_of(shard)):

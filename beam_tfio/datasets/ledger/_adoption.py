@@ -52,6 +52,7 @@ def adopted(target: Target, known: Collection[SetName], listings: Listings) -> l
         if not _holds_failures(one.name, target):
             by_inputs[orjson.dumps(one.history.get("inputs"))].append(one)
     groups = [group for some in by_inputs.values() if (group := _of_the_target(some, target))]
+    # The sets of failures join the first group.
     if failures:
         groups = [(groups[0] if groups else []) + failures, *groups[1:]]
     return [_ledger_of(group, target) for group in groups]
@@ -64,6 +65,7 @@ def _holds_failures(name: SetName, target: Target) -> bool:
 def _manifests_of(
     target: Target, known: Collection[SetName], listings: Listings
 ) -> Iterator[_Found]:
+    """Reads the manifests that may belong to the target, except those of the `known` sets."""
     listing = listings[target.directory]
     names = dict.fromkeys(target.named_sets)
     prefix = target.prefix.name
@@ -75,13 +77,19 @@ def _manifests_of(
     for name in names:
         file = listing.get(manifest_name(name.pattern))
         if file and name not in known:
+            # A damaged manifest is an error only if the job appends to that set or syncs it.
             needs_it = target.follows_input and name in target.sets
             with contextlib.nullcontext() if needs_it else contextlib.suppress(ManifestError):
                 yield _Found(name, read_manifest(file))
 
 
 def _of_the_target(group: list[_Found], target: Target) -> list[_Found]:
-    """`data-small` may be a set of `data`, or another job's output. A split's sets share all rows."""
+    """Keeps the sets in the group that belong to the target.
+
+    The name does not settle it: `data-small` may be a split of `data`, or another job's output.
+    Such sets belong to the target only if they were split in the same way and their shares add up
+    to 1.
+    """
     own = [
         one
         for one in group
@@ -119,7 +127,7 @@ def _ledger_of(group: list[_Found], target: Target) -> Ledger:
         schema = history.get("input_schema")
         found = schema and FoundTypes.of_schema(schema_from_json(schema, "the manifest")).packed()
     except (TypeError, ValueError, pa.ArrowException):
-        # A history that makes no sense says as little as none.
+        # Treat a malformed history as a missing one.
         inputs = None
         listed = listed_table([])
         schema = None
@@ -142,7 +150,8 @@ def _shards_of(found: _Found, directory: Location) -> Iterator[StoredShard]:
     below = map_concurrently(lambda folder: manifest_of(names.in_folder(folder)), folders)
     for folder, manifest in [("", found.manifest), *zip(folders, below, strict=True)]:
         if manifest is None and partitioning:
-            # The partition is gone. A shard that is missing stands for it, so that this is noticed.
+            # The partition is gone. Record a placeholder shard for it, which the check for damage
+            # will then report as missing.
             yield StoredShard(found.name, folder, names.name(0, 1), partitioning.records[folder], 0)
         for shard in manifest.shards if manifest else ():
             yield StoredShard(found.name, folder, shard.name, shard.records, shard.size)

@@ -35,7 +35,10 @@ def entries_behind(patterns: Sequence[Location]) -> Iterator[LedgerEntry]:
 def ledger_faults(
     ledgers: Sequence[Entry], patterns: Sequence[Location], listings: Listings
 ) -> Iterator[str]:
-    """Where the selected shards differ from a ledger, in a way that their manifests do not show."""
+    """Yields a message for each difference between the selected shards and their ledger.
+
+    Damage that a shard's manifest also reveals is left out, because every reader reports that.
+    """
     scope = InputScope(patterns)
     for file in ledgers:
         directory = file.location.parent
@@ -50,7 +53,7 @@ def ledger_faults(
             for entry in ledger.entries
         ]
         for damage in damage_in(entries, directory, listings):
-            # Whoever deletes a manifest has the shards still.
+            # UNLISTED is not a fault here: deleting a manifest leaves the shards intact.
             if not damage.is_in_manifest and damage.fault != UNLISTED:
                 yield f"{damage}, and {file.location} lists it. Run its job with --sync."
         recorded = {shard.path for entry in ledger.entries for shard in entry.shards}
@@ -83,14 +86,16 @@ def accept_indexed(file: Entry, location: Location, manifest: Manifest) -> None:
 
 
 def _with_shards_at(ledger: Ledger, place: Place, manifest: Manifest) -> Ledger:
-    now = {shard.name: shard for shard in _stored_shards(*place, manifest)}
+    """Returns the ledger with its shards at `place` updated to match the manifest."""
+    unclaimed = {shard.name: shard for shard in _stored_shards(*place, manifest)}
     entries = []
     for entry in ledger.entries:
-        there = (now.pop(s.name, None) if s.place == place else s for s in entry.shards)
-        entries.append(_rewritten(entry, list(filter(None, there))))
-    # Nobody knows where a shard that was put there comes from. The set's last entry takes it.
+        updated = (unclaimed.pop(s.name, None) if s.place == place else s for s in entry.shards)
+        entries.append(_rewritten(entry, list(filter(None, updated))))
+    # The manifest's remaining shards are in no entry, and their inputs are unknown. They are added
+    # to the set's last entry.
     last = max(index for index, entry in enumerate(ledger.entries) if place[0] in entry.sets)
-    entries[last] = _rewritten(entries[last], [*entries[last].shards, *now.values()])
+    entries[last] = _rewritten(entries[last], [*entries[last].shards, *unclaimed.values()])
     return ledger.changed(entries, ledger.inputs)
 
 

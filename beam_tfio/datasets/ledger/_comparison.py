@@ -11,10 +11,14 @@ Each of the ledger's input files is in one of these states.
 | outside | Not selected by the job's patterns. Another night may have read another folder. |
 
 An append reads the files that the ledger lacks, and refuses an input that has changed or is gone.
-A sync drops each entry that a fresh run would make otherwise, and reads all of that entry's files
-again. Another entry may hold rows of one of those files, and is then dropped too.
+A sync drops each entry for which a fresh run would give a different result, and reads all of that
+entry's files again. Another entry may hold rows of one of those files, and is then dropped too.
 
 The states are masks over the ledger's table of inputs, which may have a million rows.
+
+Two kinds of mask appear here. Most have an item for each row of that table, which is one input file
+of one entry. The others have an item for each file in the current listing. `_files_with` and
+`_rows_of` convert between the two.
 """
 
 from collections.abc import Collection, Iterable
@@ -52,16 +56,16 @@ class Changes:
     """What the commit must do to the ledger, beside adding the new rows."""
 
     sets: tuple[SetName, ...]
-    """The sets that it was worked out for."""
+    """The target's sets when the comparison was made."""
     token: str
-    """Stands for the entries that it was worked out from."""
+    """A hash of the compared entries, by which the commit detects another job's write."""
     dropped: dict[str, str] = field(default_factory=dict)
     """The id of each entry that goes, with the reason."""
     moves: Moves = field(default_factory=Moves)
 
 
 class Comparison:
-    """Making one raises if the job must be refused."""
+    """Compares a ledger with the listed input. The constructor raises if the job cannot run."""
 
     def __init__(
         self,
@@ -92,6 +96,7 @@ class Comparison:
         refuse_strays(self.entries, target, listings)
         damage = list(damage_in(self.entries, ledger.directory, listings))
         if target.if_exists == SYNC:
+            # The list is reversed so that each entry's first damage becomes its reason.
             self._drop_outdated({one.entry_id: str(one) for one in reversed(damage)})
         elif damage:
             raise DataError(
@@ -115,6 +120,8 @@ class Comparison:
         """For each listed file, whether the job must read it."""
         is_done = self._is_same & ~self._of(self._dropped)
         if self._target.if_exists != SYNC:
+            # An append skips a file if the output has all of its rows, or if the same filter
+            # rejected all of them before.
             is_done &= self._holds(ALL_ROWS) | (self._holds(NO_ROWS) & self._has_our_filter())
         return ~self._files_with(is_done)
 
@@ -123,7 +130,7 @@ class Comparison:
         return ~self._files_with(self._is_listed & ~self._holds(NO_ROWS))
 
     def removed_files(self) -> list[str]:
-        """The input files whose rows go, and do not come back."""
+        """The input files whose rows are dropped and will not be written again."""
         return list(dict.fromkeys(self._urls(self._of(self._dropped) & ~self._is_listed)))
 
     def earlier_types(self) -> list[FoundTypes]:
@@ -149,7 +156,11 @@ class Comparison:
         return bool(entries)
 
     def refuse_what_cannot_stay(self) -> None:
-        """For a job that is to read files of its own choosing, and not all that it is given."""
+        """Raises if new rows cannot be added to the existing entries.
+
+        A job that skips files needs to know the inputs of every entry. The entries that stay must
+        also have been made by compatible models.
+        """
         prefix = self._target.prefix
         if any(entry.files is None for entry in self.entries):
             raise OptionError(
@@ -180,6 +191,7 @@ class Comparison:
         self._is_gone = is_selected & ~as_mask(is_among(inputs["url"], pruned))
         self._is_pruned = is_selected & ~self._is_gone
         self._is_outside = ~self._is_listed & ~is_selected
+        # These entries have at least one file that the job's patterns select.
         self._concerned = self._entries_with(~self._is_outside)
 
     def _refuse_what_needs_a_sync(self) -> None:
@@ -190,21 +202,24 @@ class Comparison:
                 f"{named(self._shown(is_changed))} has changed since its rows were written to "
                 f"{prefix}. To replace those rows, use {_SYNC}."
             )
-        is_missed = self._is_gone & has_rows
-        if is_missed.any() and self._reads_tables:
+        is_missing = self._is_gone & has_rows
+        if is_missing.any() and self._reads_tables:
             raise DataError(
-                f"{named(self._shown(is_missed))} has left its table, by an update, a delete or a "
+                f"{named(self._shown(is_missing))} has left its table, by an update, a delete or a "
                 f"compaction, and {prefix} has its rows. To follow the table, use {_SYNC}."
             )
-        if is_missed.any() and not self._target.allow_missing_inputs:
+        if is_missing.any() and not self._target.allow_missing_inputs:
             raise DataError(
-                f"{named(self._shown(is_missed))} is gone from the input, and {prefix} has its "
+                f"{named(self._shown(is_missing))} is gone from the input, and {prefix} has its "
                 f"rows. If it was rewritten under another name or withdrawn, use {_SYNC}. If it was "
                 "only cleared away, pass --allow-missing-inputs (allow_missing_inputs=True)."
             )
-        # The job that replaced some of a file's rows may have read that very file.
-        is_made_good = self._rows_of(self._files_with(self._is_same & self._holds(ALL_ROWS)))
-        is_partial = self._holds(LIMITED) | (self._holds(REPLACED) & ~is_made_good)
+        # A REPLACED file is complete after all if another entry holds all of its rows. That happens
+        # when the job that overwrote the rows read the same file.
+        is_complete_elsewhere = self._rows_of(
+            self._files_with(self._is_same & self._holds(ALL_ROWS))
+        )
+        is_partial = self._holds(LIMITED) | (self._holds(REPLACED) & ~is_complete_elsewhere)
         if (is_partial := is_partial & self._is_listed).any():
             raise DataError(
                 f"{prefix} has only some rows of {named(self._shown(is_partial))}, because of a "
@@ -236,7 +251,8 @@ class Comparison:
                 reasons.setdefault(entry_id, f"{url} {fault}")
         self._drop(reasons)
         if self._dropped or self.to_read().any():
-            # Such an entry has only the empty shard that stands for a set with no rows.
+            # An entry with no files and no rows holds only the placeholder shard of an empty set.
+            # Drop it: the commit writes another if the set is still empty.
             fillers = [entry.id for entry in self.staying if entry.files == 0 and not entry.rows]
             self._dropped |= dict.fromkeys(fillers, "it is empty")
 
@@ -245,6 +261,7 @@ class Comparison:
         return steps is not None and all(job.steps == steps for job in entry.jobs)
 
     def _drop(self, reasons: dict[str, str]) -> None:
+        """Drops these entries, and every entry that shares a listed file with a dropped one."""
         while reasons:
             self._dropped |= reasons
             is_dropped = self._of(self._dropped)
@@ -289,6 +306,7 @@ class Comparison:
                 )
 
     def _holds(self, rows: str) -> Mask:
+        """Flags the ledger rows whose `rows` column has this value, such as ALL_ROWS."""
         return as_mask(pc.equal(self._inputs["rows"], rows))
 
     def _has_our_filter(self) -> Mask:
@@ -296,6 +314,7 @@ class Comparison:
         return as_mask(pc.equal(self._inputs["filter"], ours).fill_null(False))
 
     def _of(self, entry_ids: Iterable[str]) -> Mask:
+        """Flags the ledger rows that belong to these entries."""
         return as_mask(is_among(self._inputs["entry"], entry_ids))
 
     def _entries_with(self, mask: Mask) -> Collection[str]:
@@ -314,7 +333,8 @@ class Comparison:
         return files
 
     def _rows_of(self, files: Mask) -> Mask:
-        """The reverse. A row that is not listed has the position -1, and takes the added False."""
+        """Converts a mask over the listed files to one over the ledger's rows."""
+        # A row whose file is not listed has the position -1, which selects the appended False.
         rows: Mask = np.append(files, False)[self._positions]
         return rows
 

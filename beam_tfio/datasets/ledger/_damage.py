@@ -1,4 +1,4 @@
-"""Holding a ledger against the shards that are there. No shard is opened."""
+"""Checks a ledger against the manifests and the listed shards. No shard is opened."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator
@@ -26,7 +26,7 @@ class Damage(NamedTuple):
     location: Location
     fault: str
     is_in_manifest: bool
-    """If so, every reader notices it too."""
+    """True if a manifest also lists the shard, so that every reader notices the damage."""
 
     def __str__(self) -> str:
         return f"{self.location} {self.fault}"
@@ -58,8 +58,10 @@ def damage_in(
     entries: Collection[LedgerEntry], directory: Location, listings: Listings
 ) -> Iterator[Damage]:
     shards = [(entry.id, shard) for entry in entries for shard in entry.shards]
-    tops = [(shard.set_name, "") for _, shard in shards]
-    manifests = manifests_at([*(shard.place for _, shard in shards), *tops], directory, listings)
+    top_folders = [(shard.set_name, "") for _, shard in shards]
+    manifests = manifests_at(
+        [*(shard.place for _, shard in shards), *top_folders], directory, listings
+    )
     listed = {
         StoredShard(*place, shard.name, shard.records, shard.size)
         for place, manifest in manifests.items()
@@ -82,8 +84,8 @@ def refuse_strays(
     """Refuses files that have a shard's name, and that no entry holds."""
     shards = [shard for entry in entries for shard in entry.shards]
     paths = {shard.path for shard in shards}
-    tops = [(name, "") for name in (*target.sets, *target.optional_sets)]
-    places = dict.fromkeys([*tops, *(shard.place for shard in shards), *more])
+    top_folders = [(name, "") for name in (*target.sets, *target.optional_sets)]
+    places = dict.fromkeys([*top_folders, *(shard.place for shard in shards), *more])
     listings.fetch(names_at(place, target.directory).directory for place in places)
     strays = [
         file.location

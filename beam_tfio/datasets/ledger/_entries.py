@@ -32,7 +32,7 @@ class SetRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class JobRecord:
-    """How an entry's rows were made. The nights of one nightly job have equal records."""
+    """How an entry's rows were made. Repeated runs of one job normally have equal records."""
 
     output: str
     """The last part of the job's prefix."""
@@ -42,7 +42,7 @@ class JobRecord:
     input_schema: bytes | None = None
     """The types in which the input was read."""
     input_found: bytes | None = None
-    """What this job's own files showed of their types, as packed FoundTypes."""
+    """The types inferred from this job's own input files, as packed FoundTypes."""
 
     @property
     def layout(self) -> frozenset[SetName]:
@@ -87,7 +87,7 @@ class LedgerEntry:
     """There are several once entries have been merged."""
     shards: tuple[StoredShard, ...]
     files: int | None
-    """The number of its input files. None if its rows came from somewhere else, or nobody knows."""
+    """The number of input files. None if the rows did not come from files, or it is unknown."""
     is_rewritten: bool = False
     """Whether rows were dropped or changed afterwards, so that its inputs would give other rows."""
 

@@ -1,4 +1,4 @@
-"""Whether new rows may stand beside those of earlier entries."""
+"""Checks that new rows are compatible with those of earlier entries."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,10 @@ _OPTIONS_FOR_COLUMNS = ("keep", "with_model")
 
 
 def refuse_other_layout(entries: Iterable[LedgerEntry], target: Target) -> None:
-    """Beside the sets of another split or format, the rows would be there twice or not at all."""
+    """Raises if an earlier job wrote to other sets, because of another split or format.
+
+    Adding to such an output would duplicate some rows, or leave them out.
+    """
     for entry in entries if target.owns_prefix else ():
         if entry.layout and entry.layout != set(target.sets):
             raise OptionError(
@@ -32,7 +35,10 @@ def refuse_other_layout(entries: Iterable[LedgerEntry], target: Target) -> None:
 
 
 def refuse_other_format(entries: Iterable[LedgerEntry], target: Target, file_format: str) -> None:
-    """Other programs may read the output in that format, so it is not replaced unasked."""
+    """Raises if the earlier output has another file format.
+
+    Other programs may read the output in that format, so it is not replaced silently.
+    """
     for job in _jobs_of(entries) if target.owns_prefix else ():
         for record in job.sets:
             if not record.is_optional and record.file_format != file_format:
@@ -43,7 +49,7 @@ def refuse_other_format(entries: Iterable[LedgerEntry], target: Target, file_for
 
 
 def refuse_other_models(entries: Sequence[LedgerEntry], target: Target) -> None:
-    """A model that some rows have already is no new one."""
+    """Raises unless the job's models match those of an earlier job, or new ones are allowed."""
     earlier = [job.models for job in _jobs_of(entries) if job.layout]
     now = target.recipe.models
     if target.allow_new_model or not earlier or _answers_of(now) in map(_answers_of, earlier):
@@ -58,7 +64,10 @@ def refuse_other_models(entries: Sequence[LedgerEntry], target: Target) -> None:
 def refuse_misfit(
     entries: Sequence[LedgerEntry], job: JobRecord, target: Target, *, compares_types: bool = True
 ) -> None:
-    """Compares the splits, and the types once they are known."""
+    """Raises if the job's splits or types conflict with those of an earlier entry.
+
+    Pass `compares_types=False` while the types of the job's output are still unknown.
+    """
     for entry in entries:
         with_rows = {shard.set_name for shard in entry.shards if shard.records}
         for earlier in entry.jobs:
@@ -113,7 +122,8 @@ def _input_difference(earlier: JobRecord, job: JobRecord) -> str | None:
     found = FoundTypes.unpacked(earlier.input_found) if earlier.input_found else FoundTypes()
     old = unpack_schema(earlier.input_schema)
     new = unpack_schema(job.input_schema)
-    # A float holds such integers exactly, so the steps saw the same values.
+    # Skip the columns that held small integers and are now float64. A float64 holds those integers
+    # exactly, so the earlier job's steps saw the same values.
     as_floats = found.small_integers & {f.name for f in new if f.type == pa.float64()}
     old = pa.schema(field for field in old if field.name not in as_floats)
     if clash := first_clash(old, new, is_wider_number, compares_storage=False):
@@ -128,7 +138,8 @@ def _input_difference(earlier: JobRecord, job: JobRecord) -> str | None:
 @functools.lru_cache(256)
 def _set_difference(old: SetRecord, new: SetRecord) -> str | None:
     if old.schema is None or new.schema is None:
-        # The manifest could then give no types, and these columns cannot be read without.
+        # If only one side has a schema, the combined manifest will have none. That is a problem
+        # only for coded columns, which cannot be decoded without a schema.
         known = old.schema or new.schema
         is_records = new.file_format in RECORD_FORMATS
         if known and is_records and (coded := coded_fields(unpack_schema(known))):
@@ -143,6 +154,10 @@ def _set_difference(old: SetRecord, new: SetRecord) -> str | None:
 
 
 def _widening_in(file_format: str) -> LeafRule:
-    """In text, a float32's shortest digits would be read back as another float64."""
+    """The rule for which types may widen in this format.
+
+    Floats may not widen in a text format. A float32 is written with its shortest digits, and
+    parsing those as a float64 gives a different value.
+    """
     is_binary = file_format in (*RECORD_FORMATS, "parquet")
     return is_wider_number if is_binary else is_wider_integer

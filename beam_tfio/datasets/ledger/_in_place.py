@@ -1,7 +1,8 @@
 """A job that reads its own output, and so rewrites it in place.
 
-The entries whose shards it has read live on in its new entry, so their input files still count as
-done. If the job has dropped or changed rows, the entry says so, and a sync will not redo it.
+The entries whose shards the job has read are merged into its new entry, called the *heir*. The heir
+inherits their input files, so those still count as done. If the job has dropped or changed rows,
+the heir has `is_rewritten` set, and a sync refuses to redo it.
 """
 
 import dataclasses
@@ -58,6 +59,7 @@ def find_rewrite(
     url_of = functools.partial(_url_of, ledger.directory)
     by_real_path = {_real_path(url_of(shard)): shard for shard in own}
     urls = overwrite.read["url"]
+    # Resolving links is slow, so first narrow the inputs down by file name.
     names = pc.replace_substring_regex(urls, "^.*/", "")
     candidates = urls.filter(is_among(names, {shard.name for shard in own})).to_pylist()
     shards = {
@@ -66,7 +68,8 @@ def find_rewrite(
 
     was_any_read = bool(shards)
 
-    # A shard that the job's condition or limit has passed over was part of its input too.
+    # A shard that the job skipped because of a condition or a limit is part of its input too. Look
+    # for it under the ledger's directory, and under each path by which a shard was read.
     roots = {url.removesuffix(shard.path) for url, shard in shards.items()}
     for shard in set(own).difference(shards.values()):
         for url in (url_of(shard), *(root + shard.path for root in roots)):
@@ -104,7 +107,7 @@ def reads_unrecorded_output(overwrite: Overwrite) -> bool:
 def heir_of(
     ledger: Ledger, rewrite: Rewrite, overwrite: Overwrite, new: LedgerEntry, new_rows: int
 ) -> tuple[LedgerEntry, pa.Table]:
-    """The job's entry, without its new shards, and the inputs that it takes over."""
+    """Returns the job's entry, without its new shards, and the inputs that it inherits."""
     (job,) = new.jobs
     old = merged_entry(new.id, rewrite.sources)
     given = set(rewrite.shards.values())

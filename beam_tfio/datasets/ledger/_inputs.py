@@ -23,8 +23,9 @@ ALL_ROWS = "all"
 NO_ROWS = "none"
 """The job's filter left every row out."""
 LIMITED = "limited"
+"""The job had a limit, so it may have read only part of the file."""
 REPLACED = "replaced"
-"""A later job has overwritten some of the shards that held them."""
+"""A later job has overwritten some of the shards that held the file's rows."""
 
 WHOLE_CHECKSUM = "whole:"
 """Starts a mark that is the store's own checksum of the whole file."""
@@ -91,17 +92,21 @@ def listed_input(file: InputFile, *, is_tree: bool, with_mark: bool = False) -> 
 
 
 def stored_url(location: Location) -> str:
-    """The absolute URL, with no secret in it. Links are not followed, as one may be pointed anew."""
+    """The absolute URL, with no secret in it.
+
+    Symbolic links are not resolved, because a link may later point somewhere else.
+    """
     url = os.path.abspath(location.path) if location.is_local else location.absolute_url
     return as_text(hide_url_secrets(url))
 
 
 def as_text(name: str) -> str:
-    """A file's name may hold bytes that are not text."""
+    """Escapes any bytes in a file's name that are not valid UTF-8."""
     return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
 def mark_of(entry: Entry) -> str | None:
+    """Returns the store's checksum of the file, or else a checksum of its first bytes."""
     if not entry.size or entry.transcoded or entry.location.is_http:
         return None
     if checksum := entry.location.store.checksum_in(entry.version):
@@ -158,7 +163,7 @@ def with_entry_ids(inputs: pa.Table, new_ids: dict[str, str]) -> pa.Table:
 def replaced(
     column: pa.ChunkedArray, keys: pa.ChunkedArray, new: dict[str, str]
 ) -> pa.ChunkedArray:
-    """The column, with a new value in each row whose key has one."""
+    """Returns the column with `new[key]` in each row whose item of `keys` is in `new`."""
     if not new:
         return column
     positions = pc.index_in(keys, pa.array(list(new), pa.string()))

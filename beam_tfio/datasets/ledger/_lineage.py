@@ -1,4 +1,7 @@
-"""Where each input file's rows went, as far as the rows still knew their file."""
+"""Tracks which input files had rows that passed the filters, and which partitions those reached.
+
+This works only while rows still carry the name of their source file.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,9 +12,9 @@ import pyarrow.compute as pc
 from beam_tfio.datasets.ledger._inputs import NO_ROWS, is_among, with_column
 
 Trace = dict[str, list[str]] | None
-"""The files whose rows passed one point of a job, each with the partitions that they are bound for.
+"""Maps each file whose rows passed one point of a job to the partitions that they go to.
 
-None if a row came by that did not know its file.
+None if any row at that point had no source file.
 """
 
 
@@ -46,7 +49,8 @@ def with_lineage(inputs: pa.Table, lineage: Lineage, written: set[str]) -> pa.Ta
             has_passed = is_among(inputs["source"], trace)
             inputs = with_column(inputs, "rows", pc.if_else(has_passed, inputs["rows"], NO_ROWS))
     reached = merged_traces(lineage.at_sinks) if lineage.at_sinks else None
-    # Storing a key can change its text, and the trace then names folders that do not exist.
+    # Storing a partition key can change its text, and the trace then names folders that do not
+    # exist. So the trace is used only if it names exactly the folders that were written.
     if reached is not None and written == {one for some in reached.values() for one in some}:
         partitions = [reached.get(source, []) for source in inputs["source"].to_pylist()]
         inputs = with_column(inputs, "partitions", partitions)

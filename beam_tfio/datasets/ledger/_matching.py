@@ -1,7 +1,8 @@
-"""Pairing each of a ledger's input files with the listed file that it is, if there is one.
+"""Matches each input file in a ledger with the same file in the current listing, if any.
 
-The listing comes in slices, since a table of a million files beside the ledger's own would take too
-much memory. Only the files that the ledger lacks are kept, as one of them may have moved.
+The listing arrives in slices, because a table of a million files beside the ledger's own would take
+too much memory. Only the listed files that the ledger lacks are kept, because one of them may be a
+recorded file that has moved.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from beam_tfio.datasets.ledger._scope import InputScope
 
 Mask = NDArray[np.bool_]
 NUMBER = "number"
-"""The column that says which of the listed files a row is."""
+"""The name of the column that holds each file's position in the whole listing."""
 
 
 class Matching:
@@ -55,7 +56,7 @@ class Matching:
                 self._pair_with(new)
 
     def _pair_with(self, files: pa.Table) -> pa.Table:
-        """Gives those of the files that the ledger lacks."""
+        """Records the matches with these listed files, and returns the files that had no match."""
         found = pc.index_in(self.inputs["url"], files["url"].combine_chunks())
         is_paired = as_mask(found.is_valid())
         indices = np.asarray(found.drop_null())

@@ -39,7 +39,10 @@ def open_ledger(target: Target, listings: Listings) -> Ledger:
 
 
 def location_for(ledger: Ledger, target: Target) -> Location:
-    """Where to store it. The shortest name is a prefix of the sets of all that it was read from."""
+    """Where to store the ledger, which may have been combined from several files.
+
+    The shortest of their names is chosen, because its prefix covers the sets of all of them.
+    """
     return ledger.directory.child(min([ledger_name(target.prefix.name), *ledger.names], key=len))
 
 
@@ -50,7 +53,8 @@ def _stored_parts(target: Target, listings: Listings) -> Iterator[Ledger]:
         prefix = prefix_of_ledger(name)
         if prefix is None or not any(pattern.startswith(prefix) for pattern in patterns):
             continue
-        # Writing the output again is the remedy for a damaged ledger, so that must not fail.
+        # A damaged ledger is an error only for an append or a sync to its own prefix. Overwriting
+        # is the remedy for such damage, so it must still work.
         needs_it = target.follows_input and prefix == own
         with contextlib.nullcontext() if needs_it else contextlib.suppress(ManifestError):
             ledger = read_ledger(file)

@@ -1,8 +1,11 @@
 """What is left of a ledger once a job has overwritten its output.
 
-Without partitions the job replaces its sets whole. With partitions it replaces those that it writes,
-and also whatever the same filter made earlier from the files that it has read. An entry that loses
-only some of its shards stays, and its files are marked as no longer there in full.
+A job without partitions replaces its sets completely. A job with partitions replaces the partitions
+that it writes. It also removes the rows that earlier jobs made from the files it has just read, if
+they used the same filter or this job has none. Such files are called *remade* here.
+
+An entry that loses only some of its shards stays in the ledger. Its files that lost rows are marked
+REPLACED.
 """
 
 import dataclasses
@@ -73,7 +76,7 @@ def _affected_ids(ledger: Ledger, overwrite: Overwrite) -> set[str]:
 
 
 def _is_made_again(inputs: pa.Table, overwrite: Overwrite) -> pa.ChunkedArray:
-    """For each file, whether the job gives all of the rows that were once made from it."""
+    """Flags the recorded files that the job has read again, with the same filter or with none."""
     is_read = pc.is_in(inputs["url"], overwrite.read["url"].combine_chunks())
     ours = overwrite.target.recipe.filter
     if ours == NO_FILTER:
@@ -87,7 +90,8 @@ def _is_written_over(shard: StoredShard, entry: LedgerEntry, overwrite: Overwrit
         return False
     if shard.folder:
         return shard.folder in (overwrite.partitions or ())
-    # Failures stay with the partitions that stay, if their names can be numbered on.
+    # The shard is in the top folder. Rows there are replaced. Failures are kept for the partitions
+    # that stay, but only with the default template, in which new shards can continue the numbering.
     return shard.set_name in entry.layout or shard.set_name.template != DEFAULT_TEMPLATE
 
 
@@ -142,22 +146,23 @@ def _stale_partitions(
 ) -> set[str]:
     """The unwritten partitions that hold old rows of the files which the job has read again."""
     if remade["partitions"].null_count or others["partitions"].null_count:
-        # Nobody knows where each file's rows went. A file that is as it was gives the same ones.
+        # The ledger does not say which partitions each file's rows went to. An unchanged file goes
+        # to the same partitions as before, but a changed one may have old rows in any other.
         unchanged = remade.select(["url", "version"]).join(
             overwrite.read.select(["url", "version"]), ["url", "version"], join_type="left semi"
         )
-        is_stuck = pc.invert(is_among(remade["url"], unchanged["url"].to_pylist()))
-        stuck = remade.filter(pc.and_(is_stuck, remade["version"].is_valid()))
+        is_changed = pc.invert(is_among(remade["url"], unchanged["url"].to_pylist()))
+        inseparable = remade.filter(pc.and_(is_changed, remade["version"].is_valid()))
         stale = set()
         mixed = unwritten
     else:
         stale = unwritten & _partitions_of(remade)
         mixed = stale & _partitions_of(others)
-        stuck = remade.filter(_holds_any(remade["partitions"].combine_chunks(), mixed))
-    if len(stuck) and mixed:
+        inseparable = remade.filter(_holds_any(remade["partitions"].combine_chunks(), mixed))
+    if len(inseparable) and mixed:
         raise DataError(
             f"Cannot overwrite {overwrite.target.prefix}: old rows of "
-            f"{named(stuck['url'].to_pylist())} may lie among those of other files in "
+            f"{named(inseparable['url'].to_pylist())} may lie among those of other files in "
             f"{named(sorted(mixed))}, which this job does not write. Give the job all of the input, "
             "with --sync to redo only what has changed. To replace only some partitions, choose "
             "them with --where."
@@ -170,6 +175,7 @@ def _partitions_of(inputs: pa.Table) -> set[str]:
 
 
 def _holds_any(lists: pa.Array, folders: Collection[str]) -> np.ndarray:
+    """Flags the lists that contain any of the folders."""
     owners = pc.list_parent_indices(lists).filter(is_among(pc.list_flatten(lists), folders))
     return np.bincount(np.asarray(owners), minlength=len(lists)) > 0
 

@@ -1,13 +1,14 @@
 """Recognising input files that are now reached by another path: a link, a move or a new mount.
 
-To take a new file for an old one would lose its rows, and the opposite would double them. So a file
-counts as an earlier one only on this evidence:
+Mistaking a new file for a recorded one would lose its rows. Mistaking a recorded file for a new one
+would duplicate them. So a listed file counts as a recorded one only on one of these grounds:
 
-- Its folder is the very folder that held the earlier one, behind a link.
-- It has the earlier one's size and mark, and that is gone from its old path or is the very same file.
-- Its folder has taken the place of the earlier one's, as other files in it show.
+- Its folder is the same folder that held the recorded file, reached through a link.
+- It has the recorded file's size and mark, and either the old path is gone or both paths lead to
+  the same file.
+- Other files in its folder show that the whole folder has moved.
 
-Whether it has changed on the way is a separate question, which its version answers.
+Whether the file has also changed is a separate question, which its version answers.
 """
 
 import contextlib
@@ -67,11 +68,13 @@ def find_moves(
         return moves
     earlier = _not_among(recorded, listed)
     new = _not_among(listed, recorded)
+    # First, match the folders that are reached through a link.
     for old_root, new_root in _linked_folders(earlier, new):
         _move_folder(moves, earlier, old_root, new_root)
     earlier = earlier.filter(pc.invert(is_among(earlier["url"], moves.urls)))
     new = new.filter(pc.invert(is_among(new["url"], moves.urls.values())))
 
+    # Second, match single files, and count the bytes that moved between each pair of folders.
     moved_bytes: Counter[tuple[str, str]] = Counter()
     for old, now in _same_files(earlier, new, marks_of, scope, takes_copies):
         moves.urls[old.url] = now.url
@@ -80,6 +83,8 @@ def find_moves(
         if _name_of(old.url) == _name_of(now.url):
             moved_bytes[_folder_of(old.url), _folder_of(now.url)] += old.size or 0
 
+    # Third, if a folder is gone and enough of its bytes moved to one place, treat all of its files
+    # as moved there.
     by_roots: Counter[tuple[str, str]] = Counter()
     for (old_folder, new_folder), nbytes in moved_bytes.items():
         if scope.is_gone(old_folder):
@@ -109,6 +114,11 @@ def _linked_folders(earlier: pa.Table, new: pa.Table) -> set[tuple[str, str]]:
 def _same_files(
     earlier: pa.Table, new: pa.Table, marks_of: Marks, scope: InputScope, takes_copies: bool
 ) -> Iterator[tuple[ListedInput, ListedInput]]:
+    """Yields (recorded file, listed file) for each pair that is the same file.
+
+    Three keys are tried in turn to find candidates, and `is_same` confirms each candidate. A file
+    is paired at most once.
+    """
     new = new.filter(pc.is_in(new["size"], earlier["size"].drop_null().unique()))
     new = with_column(new, "mark", marks_of(new))
     has_mark = pc.is_in(earlier["mark"], new["mark"].drop_null().unique())
@@ -121,7 +131,7 @@ def _same_files(
         return file.version and (_name_of(file.url), file.size, file.version)
 
     def by_mark_and_version(file: ListedInput) -> object:
-        """A store's checksum is no more than the content, which another file may have too."""
+        """Matches renamed files. A store's checksum is not used: any copy of a file shares it."""
         is_own = file.mark and not file.mark.startswith(WHOLE_CHECKSUM)
         return is_own and file.version and (file.mark, file.size, file.version)
 
@@ -133,7 +143,8 @@ def _same_files(
         if old.mark not in (None, now.mark) or old.place not in (None, now.place):
             return False
         if old.version != now.version and not (now.mark or "").startswith(WHOLE_CHECKSUM):
-            # Inside the job's patterns, this shows anyway as one file gone and one new.
+            # The version differs, so this is at best a copy. If the job's patterns select the old
+            # path, no match is needed: the comparison sees one file gone and one new.
             return takes_copies and not scope.selects(old.url) and scope.is_gone(old.url)
         return _are_one_file(old.url, now.url) or scope.is_gone(old.url)
 
@@ -150,7 +161,7 @@ def _same_files(
 
 
 def _roots_of(old: str, new: str, are_alike: Callable[[str, str], bool]) -> tuple[str, str]:
-    """The highest folders above these two that still stand for each other."""
+    """Climbs from both folders while their names match and their parents satisfy `are_alike`."""
     while _name_of(old[:-1]) == _name_of(new[:-1]) != "":
         above = _folder_of(old[:-1]), _folder_of(new[:-1])
         if above[0].endswith("://") or not are_alike(*above):

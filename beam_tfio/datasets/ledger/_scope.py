@@ -49,7 +49,10 @@ class InputScope:
         return False
 
     def is_in_whole_table(self, place: str | None) -> bool:
-        """Whether a file is or was one of a table that is read whole. It may lie anywhere."""
+        """Whether a file is or was part of a Delta or Iceberg table that the job reads whole.
+
+        A table's files may be stored anywhere, so this uses the recorded `place` and not the URL.
+        """
         return (place or "").startswith(
             tuple(place_prefix(one) for one in self.tables if one.is_whole)
         )
@@ -68,16 +71,20 @@ class InputScope:
         }
 
     def is_gone(self, url: str) -> bool:
-        """Whether a file or folder is no longer there, as far as the job's own stores can tell.
+        """Whether a file or folder no longer exists.
 
-        No request goes to a server that only the ledger names.
+        A remote URL is checked only if one of the job's patterns is on the same server, so that a
+        ledger cannot direct requests elsewhere. A remote URL that cannot be checked counts as gone,
+        provided that the job has any patterns.
         """
         location = Location(url)
-        for pattern in () if location.is_local else self.patterns:
+        if location.is_local:
+            return stat(location) is None
+        for pattern in self.patterns:
             if pattern.reaches_server_of(location):
                 with contextlib.suppress(AccessDeniedError):
                     return stat(pattern.share_options_with(location)) is None
-        return stat(location) is None if location.is_local else bool(self.patterns)
+        return bool(self.patterns)
 
     @lazy
     def _named(self) -> set[tuple[str, str]]:
@@ -95,6 +102,9 @@ class InputScope:
 
 
 def _without_archive(url: str) -> tuple[str, str]:
-    """In a chained URL, such as `zip://a.csv::s3://b/z.zip`, the path is in the first link."""
+    """Splits a URL into the file's path and the archive that holds it, if any.
+
+    `zip://a.csv::s3://b/z.zip` gives `zip://a.csv` and `::s3://b/z.zip`.
+    """
     head, mark, rest = url.partition("::") if "://" in url.partition("::")[0] else (url, "", "")
     return head.rstrip("/"), mark + rest

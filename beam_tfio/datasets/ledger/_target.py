@@ -20,7 +20,7 @@ class Recipe:
     """How a job turns input files into rows. It does not depend on which files there are."""
 
     steps: str | None = None
-    """A fingerprint of all of it. None if the job cannot be compared with another."""
+    """A fingerprint of the whole recipe. None if the job cannot be compared with another."""
     filter: str | None = None
     """A fingerprint of the part that leaves rows out, or NO_FILTER. None if that cannot be told."""
     models: list[dict[str, Any]] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Target:
     replaced_sets: tuple[SetName, ...] = ()
     """Sets that the job does not write, and whose earlier shards it replaces."""
     owns_prefix: bool = False
-    """Whether all that earlier jobs wrote to the prefix is this job's too, as for a command."""
+    """True if the job controls every set under the prefix, as a command with --output does."""
     recipe: Recipe = field(default_factory=Recipe)
     allow_new_model: bool = False
     allow_missing_inputs: bool = False
@@ -61,14 +61,16 @@ class Target:
         covered = set(self.named_sets)
         name = self.prefix.name
         takes_all = (self.owns_prefix and self.if_exists != FAIL) or not covered
-        for entry in entries if takes_all else ():
+        if not takes_all:
+            return covered
+        for entry in entries:
             if any(job.output == name for job in entry.jobs):
                 covered |= entry.sets
             covered |= {one for one in entry.sets if one.prefix == name}
         return covered
 
     def entries_among(self, entries: Iterable[LedgerEntry]) -> list[LedgerEntry]:
-        """A ledger may also hold the entries of other sets, such as those of another format."""
+        """The entries that involve the job's sets. A ledger may also hold those of other sets."""
         entries = list(entries)
         covered = self.covered_sets(entries)
         return [entry for entry in entries if entry.sets & covered]

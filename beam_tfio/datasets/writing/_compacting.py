@@ -1,8 +1,11 @@
 """Merging an output's small shards, with no change to any row.
 
-Shards are merged only within one set and one partition. The entries whose shards are merged become
-one, and a later sync redoes that whole. So entries are joined only as far as it takes to fill a
-shard, and never with one that another model made.
+Shards are merged only within one set and one partition. The ledger entries whose shards are merged
+become one entry, which a later sync can only redo as a whole. So a group takes only as many entries
+as fill a shard, and entries made by different models are never grouped.
+
+The merged shards are first written under temporary names. They are then published under the
+commit's lock, unless another job has changed the entries meanwhile.
 """
 
 import contextlib
@@ -98,7 +101,7 @@ class _Compaction:
         return bool(self._new)
 
     def merge(self) -> int:
-        """Writes the merged shards under temporary names. Returns by how many the shards shrink."""
+        """Writes the merged shards under temporary names. Returns the drop in the shard count."""
         fewer = 0
         for group in self._groups_of_entries():
             entry = merged_entry(uuid.uuid4().hex[:12], group)
@@ -122,6 +125,7 @@ class _Compaction:
 
     def publication(self, target: Target, listings: Listings) -> Publication | None:
         ledger = open_ledger(target, listings)
+        # If the ledger has the new entries already, an earlier attempt has committed them.
         if any(entry.id == self._new[0].entry.id for entry in ledger.entries):
             return None
         if token_of(target.entries_among(ledger.entries)) != token_of(self._entries):
@@ -142,7 +146,12 @@ class _Compaction:
         return shard.set_name.template == DEFAULT_TEMPLATE and 2 * shard.size <= self._shard_bytes
 
     def _groups_of_entries(self) -> Iterator[list[LedgerEntry]]:
-        """Each entry joins the last group that has small shards of rows beside its own, and room."""
+        """Groups the entries whose small shards can be merged.
+
+        An entry joins the latest group of the same kind that has small shards in one of the same
+        places. It starts a new group if there is none, or if a place would then exceed the shard
+        size.
+        """
         groups: list[tuple[list[LedgerEntry], Counter[Place]]] = []
         last_at: dict[tuple[object, Place], int] = {}
         for entry in self._entries:
@@ -162,7 +171,7 @@ class _Compaction:
         return (group for group, _ in groups)
 
     def _runs_in(self, entry: LedgerEntry) -> Iterator[list[StoredShard]]:
-        """The small shards that are to become one."""
+        """Yields lists of two or more small shards that share a place and fit in one shard."""
         by_place: dict[Place, list[StoredShard]] = defaultdict(list)
         for shard in filter(self._is_small, entry.shards):
             by_place[shard.place].append(shard)
@@ -171,12 +180,14 @@ class _Compaction:
             nbytes = 0
             for shard in shards:
                 if nbytes + shard.size > self._shard_bytes:
-                    yield from [run] if len(run) > 1 else []
+                    if len(run) > 1:
+                        yield run
                     run = []
                     nbytes = 0
                 run.append(shard)
                 nbytes += shard.size
-            yield from [run] if len(run) > 1 else []
+            if len(run) > 1:
+                yield run
 
     def _merged(self, run: Sequence[StoredShard]) -> list[Shard]:
         name, folder = run[0].place

@@ -20,7 +20,7 @@ _LOG = logging.getLogger("beam_tfio")
 
 @dataclass(frozen=True)
 class Content:
-    """What a sink writes. This base is for unknown elements, as those that a user's coder encodes."""
+    """Describes a sink's elements. The base class is for opaque ones, as from a user's coder."""
 
     stated: pa.Schema | None = None
     """The types that the user has given."""
@@ -59,12 +59,12 @@ class RecordContent(Content):
         return block
 
     def needs_manifest(self, types: KnownTypes) -> bool:
-        """Without one, a float that is stored bit for bit reads as an integer."""
+        """Without a manifest, a float that is stored bit for bit is read as an integer."""
         return types.are_stored and any(map(is_exact, coded_fields(types.schema).values()))
 
     def has_schema(self, types: KnownTypes, *, are_found_later: bool) -> bool:
         if not are_found_later:
-            self.schema(types)
+            self.schema(types)  # This is called only for the errors and warnings that it gives.
         return types.are_stored
 
     def schema(self, types: KnownTypes) -> pa.Schema | None:
@@ -95,7 +95,7 @@ class TableContent(Content):
         return self.file_format == "parquet"
 
     def needs_manifest(self, types: KnownTypes) -> bool:
-        """Only a manifest tells the apostrophe of a guard from one in the text."""
+        """CSV readers need a manifest to tell a formula guard from an apostrophe in the text."""
         return self.file_format in DELIMITERS
 
     def prepare(self, block: Block, types: KnownTypes, *, has_manifest: bool) -> Block:

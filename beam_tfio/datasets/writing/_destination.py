@@ -47,7 +47,7 @@ class ShardOptions(TypedDict, total=False):
 
 
 class SetOptions(ShardOptions, total=False):
-    """With those that WriteToTFRecord also takes by position, as Beam's does."""
+    """ShardOptions, plus those that WriteToTFRecord also takes by position, as Beam's does."""
 
     file_name_suffix: Annotated[str | Deferred | None, Default(None)]
     num_shards: Annotated[int, Default(0)]
@@ -117,7 +117,11 @@ class Destination:
         return isinstance(self.prefix, Deferred) or isinstance(self.suffix, Deferred)
 
     def settled_for(self, types: KnownTypes) -> Self:
-        """Unless the user has chosen, a set gets a manifest if its rows would change without one."""
+        """Returns a copy in which `manifest` is True or False.
+
+        Unless the user has chosen, a set gets a manifest if it would be read back differently
+        without one.
+        """
         manifest = self.manifest
         if manifest is None:
             is_in_one_directory = "/" not in self.template

@@ -1,4 +1,4 @@
-"""Refusing a job for what its output holds already, before its work is wasted."""
+"""Checks the existing output before a job starts, so that a conflict wastes no work."""
 
 import contextlib
 
@@ -21,9 +21,10 @@ from beam_tfio.storage.shards._commit import recover_first, refuse_existing
 
 
 def refuse_for_earlier_output(pending: PendingJob, *, recovers: bool = True) -> None:
-    """The commit checks again, since another job may write meanwhile.
+    """Raises if the job conflicts with the existing output.
 
-    With `recovers`, an interrupted commit is finished first. Otherwise nothing is written.
+    The commit checks again, because another job may write meanwhile. With `recovers`, an
+    interrupted commit is finished first. Otherwise nothing is written.
     """
     destinations = pending.destinations
     if any(destination.is_deferred for destination in destinations):
@@ -56,7 +57,8 @@ def refuse_other_partitioning(destination: Destination, listings: Listings) -> N
     if not adds and not destination.partition_by:
         return
     names = destination.names()
-    # A sync or an overwrite mends a manifest that is damaged, and an append reports it.
+    # A damaged manifest is ignored here. A sync or an overwrite repairs it, and an append reports
+    # it elsewhere.
     with contextlib.suppress(ManifestError):
         if not (file := names.manifest and listings.get(names.manifest)):
             return

@@ -1,4 +1,10 @@
-"""From the ledger before and after a commit to the files that change: shards, manifests and ledger."""
+"""Works out which files a commit changes, from the ledger before and after it.
+
+`publication_of` takes three steps. It gives the new shards their final names, numbered after the
+shards that stay. It builds a manifest for each place (one folder of a set) that changes. Then it
+serialises the new ledger. Nothing is written here: the result is a Publication for the commit to
+carry out.
+"""
 
 import dataclasses
 import functools
@@ -49,7 +55,11 @@ def publication_of(
     target: Target,
     listings: Listings,
 ) -> Publication:
-    """`after` has the entries that stay, and the inputs of the new ones too."""
+    """Returns the changes that turn the output of `before` into that of `after` plus `new`.
+
+    `after.entries` has only the entries that stay, but `after.inputs` includes the new entries'
+    files.
+    """
     staying = [*after.entries, *(one.entry for one in new)]
     files = _Files(before.entries, staying, own, target)
     added = [entry for entry in files.name_shards(new) if entry.shards or entry.files]
@@ -91,6 +101,7 @@ class _Files:
                     by_place[name, shard.folder].append((index, shard))
         stored = [list(one.entry.shards) for one in new]
         for place, pairs in by_place.items():
+            # Empty shards get the last numbers.
             pairs.sort(key=lambda pair: not pair[1].records)
             names = self._names_at(place)
             first = names.next_number(self._kept[place])
@@ -106,6 +117,8 @@ class _Files:
         for entry in entries:
             for place in {(name, "") for name in entry.sets} | {s.place for s in entry.shards}:
                 by_place[place][entry.id] = entry
+        # An old manifest is needed where shards are kept, and in the top folder of a set that still
+        # has entries, because that one describes the partitions.
         needed = [p for p in places if self._kept[p] or (by_place[p] and not p[1])]
         old = manifests_at(needed, self._target.directory, listings)
         sets = []
@@ -124,7 +137,7 @@ class _Files:
         return sets
 
     def _changed_places(self) -> list[Place]:
-        """Each set's own folder comes before its partitions."""
+        """The places that the commit updates. Each set's top folder precedes its partitions."""
         target = self._target
         places = [*self._arriving, *self._places_with_losses]
         sets = list(target.sets) if target.follows_input else [*self._own, *target.replaced_sets]
@@ -188,7 +201,10 @@ class _Files:
 
 
 def _records_of(name: SetName, entries: Sequence[LedgerEntry]) -> list[SetRecord]:
-    """What the entries' jobs say of a set. Those that gave it no row count only if none did."""
+    """The SetRecords that the entries' jobs have for a set.
+
+    Entries with no rows in the set are ignored, unless no entry has any.
+    """
     with_rows = [e for e in entries if any(s.records and s.set_name == name for s in e.shards)]
     jobs = dict.fromkeys(job for entry in with_rows or entries for job in entry.jobs)
     return [record for job in jobs if (record := job.record_of(name))]
@@ -197,16 +213,20 @@ def _records_of(name: SetName, entries: Sequence[LedgerEntry]) -> list[SetRecord
 def _schema_of(records: Sequence[SetRecord]) -> bytes | None:
     """One schema for the rows of several jobs."""
     packed = list(dict.fromkeys(record.schema for record in records))
-    if len(packed) == 1 or None in packed:
-        return packed[0] if len(packed) == 1 else None
+    if len(packed) == 1:
+        return packed[0]
+    if None in packed:
+        return None
     try:
         return pack_schema(functools.reduce(widest, map(unpack_schema, packed)))
     except DataError:
-        # Only overwritten partitions can differ so. Each has a manifest with its own types.
+        # Types can conflict only after some partitions were overwritten. Each partition's manifest
+        # has its own types, so the latest schema will do here.
         return records[-1].schema
 
 
 def _made_by(makers: Iterable[bytes | None]) -> bytes | None:
+    """Combines the `made_by` documents of several jobs into one."""
     distinct = [one for one in dict.fromkeys(makers) if one]
     if len(distinct) <= 1:
         return distinct[0] if distinct else None

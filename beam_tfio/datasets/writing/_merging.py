@@ -31,7 +31,10 @@ _ANY_LENGTH = ReadOptions(max_record_bytes=1 << 62)
 
 
 def merged_shards(files: Sequence[InputFile], names: ShardNames) -> list[Shard]:
-    """Each file is checked against its manifest on the way. CSV gives a shard for each header."""
+    """Merges the files, and checks each against its manifest.
+
+    The result is one shard, except that CSV files give one for each distinct header and escaping.
+    """
     files = [file for file in files if _shard_of(file).records] or files[:1]
     file_format = files[0].file_format
     if file_format in RECORD_FORMATS:
@@ -91,7 +94,11 @@ def _merged_parquet(files: Sequence[InputFile], names: ShardNames) -> Shard:
 
 
 def _codec_of(file: InputFile) -> str:
-    """By default some columns have Snappy and some no codec, so any Snappy means the default."""
+    """The codec with which a Parquet shard was written.
+
+    The default, AUTO, uses Snappy for some columns and no codec for others. So Snappy or a mixture
+    means AUTO.
+    """
     with RetryingFile(file.entry) as stream:
         metadata = pq.read_metadata(stream)
     if not metadata.num_row_groups:

@@ -1,4 +1,9 @@
-"""From a job's temporary shards to what it delivers. `_publishing.py` then commits that."""
+"""Turns a job's temporary shards into a Delivery, which `_publishing.py` then commits.
+
+A PendingJob describes the outputs before any row is written. Afterwards, `plan_delivery` gives the
+shards of each set the same columns, adds any empty shards, and makes a ledger entry for each Part
+of the input.
+"""
 
 import dataclasses
 import datetime
@@ -153,7 +158,7 @@ class NewEntry(NamedTuple):
 @dataclass(frozen=True)
 class Delivery:
     id: str
-    """By this, a retry of the commit knows its own work."""
+    """A retried commit looks for this id in the ledger, to see whether it has already run."""
     job: JobRecord
     entries: list[NewEntry]
     inputs: bytes
@@ -206,7 +211,7 @@ def _job_record(
         for one, known in zip(pending.sets, types, strict=True)
         if one.destination.manifest
     )
-    # Only if the input is one table do its types bind a later job.
+    # The input's types are recorded for later jobs only if there is one reader and one schema.
     typed = [report for report in reports if report.schema is not None]
     input_schema = found = None
     if len(pending.scans) == 1 and len(typed) == 1:
@@ -218,18 +223,21 @@ def _job_record(
 def _completed(
     pending: PendingSet, parts: Sequence[Sequence[Shard]], columns: pa.Schema | None
 ) -> list[list[Shard]]:
-    """Each part's shards, made to agree with all others. The last part gets any empty ones."""
+    """Returns each part's shards, rewritten where needed so that all have the same columns.
+
+    If the set needs more shards, empty ones are added to the last part.
+    """
     destination = pending.destination
     shards = [shard for part in parts for shard in part]
-    least = max(destination.num_shards, 1)
+    min_shards = max(destination.num_shards, 1)
     may_have_none = pending.is_optional or destination.if_exists in (APPEND, SYNC)
     if destination.partition_by or (may_have_none and not shards):
-        least = 0
-    whole = destination.format.complete(shards, least, destination.names(), columns)
-    # A shard that had to be rewritten has forgotten its partition.
-    remaining = iter(map(_in_folder_of, whole, shards))
+        min_shards = 0
+    final_shards = destination.format.complete(shards, min_shards, destination.names(), columns)
+    # A rewritten shard has lost its folder and key schema, so copy them from the original.
+    remaining = iter(map(_in_folder_of, final_shards, shards))
     completed = [[next(remaining) for _ in part] for part in parts]
-    completed[-1] += whole[len(shards) :]
+    completed[-1] += final_shards[len(shards) :]
     return completed
 
 
@@ -239,7 +247,7 @@ def _in_folder_of(shard: Shard, original: Shard) -> Shard:
 
 def _inputs_of(pending: PendingJob, part: Part, entry_id: str) -> pa.Table:
     recipe = pending.recipe
-    # Each piece of a file that was cut has reported the file.
+    # A file that was read in several pieces is reported once for each, so remove duplicates.
     listed = listed_table({one.url: one for one in part.read}.values()).sort_by("url")
     inputs = entry_inputs(
         listed, entry_id, LIMITED if recipe.has_limit else ALL_ROWS, recipe.filter

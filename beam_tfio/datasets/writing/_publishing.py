@@ -1,6 +1,9 @@
-"""Committing a delivery: what stays of the earlier output, and what joins it.
+"""Commits a delivery: decides which of the earlier output stays, and adds the new shards.
 
-All of it is decided under the commit's lock, from the ledger as it is then.
+Everything is decided under the commit's lock, from the ledger as it is at that moment. An append or
+a sync goes through `_after_following`, which applies the result of comparing the ledger with the
+input. Any other job goes through `_after_overwriting`, which removes what the new rows replace.
+`publication_of` then turns the result into changes to files.
 """
 
 import dataclasses
@@ -50,6 +53,7 @@ class _Publishing:
         delivery = self._delivery
         before = open_ledger(self._target, listings)
         own = [entry for entry in before.entries if entry.id.startswith(delivery.id)]
+        # An earlier attempt may have committed this delivery already.
         if own or (before.last and before.last.id == delivery.id):
             self.files = [before.directory.child(s.path) for entry in own for s in entry.shards]
             return None
@@ -58,7 +62,8 @@ class _Publishing:
 
         new = delivery.entries
         new_inputs = unpacked(delivery.inputs)
-        # Rows that come from no file of ours can be synced only by replacing all of them.
+        # If the rows did not come from one of our readers, their input files are unknown. A sync
+        # must then replace the whole output.
         can_follow = self._pending.scans or self._target.if_exists != SYNC
         if self._target.follows_input and can_follow:
             staying = self._after_following(before, new_inputs, listings)
@@ -73,6 +78,7 @@ class _Publishing:
         return publication
 
     def _after_following(self, ledger: Ledger, read: pa.Table, listings: Listings) -> Ledger:
+        """Returns the part of the ledger that stays after an append or a sync."""
         target = self._target
         delivery = self._delivery
         all_changes = [one for one in delivery.changes if one.sets == target.sets]
@@ -99,10 +105,15 @@ class _Publishing:
         return ledger.changed(entries, of_entries(inputs, (entry.id for entry in entries)))
 
     def _compared_now(self, ledger: Ledger, read: pa.Table, listings: Listings) -> Changes:
-        """For a job whose reader knew nothing of this output, and so has read all that it was given."""
+        """Compares the ledger with the files that were read, at commit time.
+
+        This is for a reader that made no comparison with this output, and so skipped no file for
+        it.
+        """
         target = self._target
         if target.if_exists == SYNC:
-            # All that it has read is made anew, so nothing that came from those files can stay.
+            # The job has made new rows from every file that it read. With `steps=None` no entry
+            # matches the recipe, so the comparison drops all entries that came from those files.
             recipe = dataclasses.replace(target.recipe, steps=None)
             target = dataclasses.replace(target, recipe=recipe)
         scans = [scan for scan in self._pending.scans if not scan.options.unseen_by]
@@ -134,7 +145,10 @@ class _Publishing:
     def _after_overwriting(
         self, ledger: Ledger, read: pa.Table
     ) -> tuple[Ledger, list[NewEntry], pa.Table]:
-        """What stays; and the new entries and their inputs, which a rewrite in place changes."""
+        """Returns the ledger that stays, the new entries, and the new entries' inputs.
+
+        If the job rewrites its own output, the new entries become one that inherits the old inputs.
+        """
         target = self._target
         new = self._delivery.entries
         shards = [pair for one in new for pair in _each_shard(one)]
@@ -142,7 +156,8 @@ class _Publishing:
         has_partitions = any(one.partition_by for one in self._pending.destinations)
         if has_partitions and target.if_exists != SYNC:
             partitions = {shard.folder for _, shard in shards} - {""}
-            # An earlier release has escaped more characters in the names of the same partitions.
+            # An earlier release escaped more characters in folder names. Compare the decoded
+            # values, so that a partition is also replaced under its old name.
             values = {tuple(partition_of(folder).items()) for folder in partitions}
             earlier = {shard.folder for entry in ledger.entries for shard in entry.shards}
             partitions |= {one for one in earlier if tuple(partition_of(one).items()) in values}
@@ -156,7 +171,8 @@ class _Publishing:
                     one._replace(entry=dataclasses.replace(one.entry, files=None)) for one in new
                 ]
             if partitions is not None and target.entries_among(ledger.entries):
-                # Old rows of the files that it has read must go, under whatever path they came.
+                # The old rows of the files just read must be removed, even if the ledger recorded
+                # those files under other paths.
                 scope = InputScope.of_all(scopes)
                 moves = find_moves(ledger.inputs, read, marks_in, scope, takes_copies=True)
                 ledger = ledger.changed(ledger.entries, moves.applied_to(ledger.inputs))
