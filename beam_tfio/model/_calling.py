@@ -20,9 +20,9 @@ A signature shows none of these. Four sources of evidence do, from the surest to
    is unlike those checked, and from some batches to the end of the job.
 
 What is found before any batch has been handed on decides how rows share calls: freely, only with
-rows of their length, or not at all. What is found later casts doubt on rows that have gone, so it
-fails the job. The one exception is the first batch with unequal lengths, since grouping by length
-is what all batches before it had.
+rows of their length, or not at all. A later finding means that rows already handed on may be wrong,
+so it fails the job. The one exception is the first batch with unequal lengths. Every batch before
+it had rows of one length, so the caller can start to group rows by length and go on.
 
 The checks' own calls go to the saved graph. So where an engine (`engines/`) has answered a batch, they
 first compare some of its rows with the saved graph's, and a difference there fails the job too.
@@ -60,6 +60,12 @@ _LOG = logging.getLogger("beam_tfio")
 
 
 class Caller:
+    """Runs batches through one model, checks the answers, and adapts how rows share calls.
+
+    `calls` holds the current way of calling. When a check changes it, `answer` raises Regroup, and
+    the rows are tried again.
+    """
+
     def __init__(
         self, plan: Plan, run: str, on_load: Callable[[float], None] | None, *, may_batch: bool
     ) -> None:
@@ -72,7 +78,7 @@ class Caller:
         self._invoker = Invoker(plan, self._model.run_as_saved)
         self._checker = Checker(self._invoker)
         self._schedule = Schedule(plan)
-        # A call of our own would change what a model with state gives for the next row.
+        # A model with state must see each row once. An extra call would change its later answers.
         self._may_repeat_rows = not plan.reads_state
         self._knows_call_shape = not self._may_repeat_rows
         self._good_row: Instances | None = None
@@ -80,17 +86,21 @@ class Caller:
         self._has_batched = False
         self._has_batched_unequal_lengths = False
         self._fed_flat: set[str] = set()
-        """The inputs of unknown rank that have taken a row's one value with no list around it."""
+        """The inputs of unknown rank that have accepted one bare value for each row, not a list."""
         self.calls = CallShape.of(plan)
         self._warn()
 
     def prepare(self, instances: Instances) -> Prepared | None:
-        """The work before a call, which any thread may do ahead. `answer` reports what goes wrong."""
+        """Builds a call's inputs ahead of time, in any thread, and starts the call if it can.
+
+        Returns None if the rows cannot be prepared as one call. Errors are ignored here, because
+        `answer` repeats the work and reports them.
+        """
         calls = self.calls
         if calls.least_rows <= len(instances) and not calls.rows_per_call:
             with contextlib.suppress(Exception):
                 prepared = self._invoker.prepare(instances, calls)
-                # Rows that must be grouped by length would be run for nothing.
+                # Starting early is wasted if `answer` then has to regroup the rows by length.
                 may_start = self._good_row is not None and not calls.is_by_length
                 if may_start and not self.plan.load_options.share:
                     running = self._model.start(self._invoker.call_of(prepared))
@@ -126,7 +136,8 @@ class Caller:
             self._give_whole(found.output)
             is_sound = False
         if not is_sound:
-            raise Regroup.into([np.arange(count)])  # The same rows, in the way that we now know.
+            # The way of calling has changed, so the same rows are tried again.
+            raise Regroup.into([np.arange(count)])
         self._note_answered(instances, answer)
         return answer
 
@@ -137,7 +148,7 @@ class Caller:
         if len(instances) > 1:
             self._has_batched = True
             if self.plan.may_pad and not self._has_batched_unequal_lengths:
-                # A record's bytes stand for its lists here, which would take too long to decode.
+                # Decoding records is slow, so a record's size in bytes stands in for its lengths.
                 sizes = sizes_of_rows(self.plan, answer.inputs)
                 self._has_batched_unequal_lengths = any(np.ptp(some) for some in sizes)
 
@@ -156,7 +167,10 @@ class Caller:
         return prepared
 
     def _passes_checks(self, instances: Instances, answer: Answer) -> bool:
-        """Checks the batch if that is due. False if it changed the way of calling."""
+        """Checks the batch if a check is due.
+
+        Returns False if the check changed the way of calling, so that the answer must be dropped.
+        """
         if len(instances) == 1 and answer.is_as_saved:
             return True
         occasion = self._may_repeat_rows and self._schedule.occasion_for(answer)
@@ -177,7 +191,11 @@ class Caller:
     def _compared_with_saved(
         self, instances: Instances, answer: Answer, occasion: Occasion
     ) -> tuple[Instances, Answer]:
-        """Fails if the engine's answer is wrong. Gives some rows, with the saved graph's answer."""
+        """Compares some rows of an engine's answer with the saved graph's. Fails if they differ.
+
+        With bfloat16 the difference is only measured. Returns the rows that were compared, and the
+        saved graph's answer for them.
+        """
         plan = self.plan
         rows = self._checker.rows_to_compare(instances, answer, occasion)
         some = instances.take(rows)
@@ -185,7 +203,8 @@ class Caller:
         if BFLOAT16 in answer.rows_by_engine:
             self.precision_loss.measure(plan, answer, rows, saved)
         elif output_that_differs(plan, answer, rows, saved):
-            # The cause may be the other neighbours. The same batch shows if it is the engine.
+            # The sampled rows ran in a different batch, which may itself explain the difference.
+            # Running the whole batch through the saved graph shows whether the engine is at fault.
             some = instances
             saved = self._invoker.answer(instances, self.calls)
             if output := output_that_differs(plan, answer, np.arange(len(some)), saved):
@@ -211,6 +230,7 @@ class Caller:
             )
 
     def _give_whole(self, output: TensorSpec) -> None:
+        """Switches to one row for each call, and gives that row the whole of this output."""
         reason = f"the first axis of its output {output} is not the batch"
         if self._good_row is not None:
             raise self._fault(
@@ -221,7 +241,11 @@ class Caller:
         self._change_to(dataclasses.replace(calls, whole=calls.whole | {output.name}))
 
     def _fault(self, finding: str, remedy: str) -> ModelError:
-        """A runner retries a failed bundle. The retry must fail too, or the earlier rows would stay."""
+        """Makes the error for a run whose earlier rows may be wrong, and records it on the model.
+
+        A runner retries a failed bundle. The record makes the retry fail too, because a job that
+        succeeded would keep the earlier rows.
+        """
         message = (
             f"{finding}, so earlier rows from {self.plan.model.location} may be wrong. Run the job "
             f"again with {remedy}."
@@ -230,7 +254,10 @@ class Caller:
         return ModelError(message)
 
     def _wants_lists(self, row: Instances) -> bool:
-        """Whether a rejected row runs once its lone values are lists. If so, all are from now on."""
+        """Whether the model accepts a rejected row once its bare values are wrapped in lists.
+
+        Only inputs of unknown rank are wrapped. If that works, later rows are wrapped too.
+        """
         if not self._may_repeat_rows:
             return False
         lone = lone_values_in(self.plan, self._invoker.prepare(row, self.calls)) - self._fed_flat

@@ -50,7 +50,8 @@ def host_of(plan: Plan, run: str, on_load: OnLoad) -> ModelHost:
     share = plan.load_options.share
     if share is None:
         return ModelHost(plan, run, on_load)
-    # The name has the run in it, because another job's workers could end while this one needs them.
+    # The name includes the run, so jobs never share a host. Otherwise the process that holds the
+    # host could end with its own job while another job still needs it.
     name = hashlib.sha256(f"{run}/{plan.name}".encode()).hexdigest()[:32]
     shared: ModelHost = share(lambda: ModelHost(plan, run, on_load), f"beam-tfio-model-{name}")
     return shared

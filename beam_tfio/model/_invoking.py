@@ -72,7 +72,9 @@ class Invoker:
                 prepared = self.prepare(repeated_to(size, instances), calls)
             results = self._results(prepared)
         except Regroup as regroup:
-            # The copies that fill the batch are in no group. Without them, a bad row gives its reason.
+            # A short batch was filled with copies of its last row, and the groups include those.
+            # A single row is prepared again without them, so that a bad row raises its own error.
+            # For several rows, the copies are dropped from the groups.
             if count == 1:
                 self.prepare(instances, calls)
                 raise
@@ -119,13 +121,14 @@ class Invoker:
         for name in calls.unbatched & prepared.tensors.keys():
             values = prepared.tensors[name][0]
             if calls.rows_per_call != 1 and (values != values[:1]).any():
-                raise Regroup(map(repr, values.tolist()))  # An optional scalar that differs by row.
+                # This optional scalar differs between rows, and a call takes only one value for it.
+                raise Regroup(map(repr, values.tolist()))
             inputs[name] = [values[0, ...]]
         by_row = prepared.tensors.keys() - calls.unbatched if self._may_split(prepared) else ()
         return Call(inputs, len(prepared.instances), frozenset(by_row))
 
     def _may_split(self, prepared: Prepared) -> bool:
-        """Whether any run of a batch's rows could be a call of its own."""
+        """Whether the batch may be cut into slices of any size, each run as a separate call."""
         calls = prepared.calls
         plan = self.plan
         is_free = not calls.rows_per_call and calls.least_rows == 1 and not calls.squeezed
@@ -154,7 +157,7 @@ class Invoker:
 
 
 def repeated_to(size: int, instances: Instances) -> Instances:
-    """The rows, and copies of the last, up to that number."""
+    """The rows, followed by as many copies of the last row as it takes to reach `size`."""
     count = len(instances)
     return instances.take(np.minimum(np.arange(size), count - 1)) if size > count else instances
 

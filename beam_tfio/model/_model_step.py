@@ -1,4 +1,9 @@
-"""One model's pass over a batch: calls of the size that suits it, and only the bad rows lost."""
+"""Running one model over a batch.
+
+`ModelStep.attempt` runs some rows in one call. It raises Regroup if they must be split, and
+DataError if one is bad. `columns_by_groups` retries with smaller groups until each row has either
+its outputs or an error, so only the bad rows are lost. The calls' timings tune the batch size.
+"""
 
 import logging
 from collections import Counter
@@ -28,8 +33,9 @@ from beam_tfio.model.feeding._instances import Instances
 from beam_tfio.model.feeding._tensors import lengths_of
 from beam_tfio.model.loading._packed_strings import PackedStrings
 
-# With a quick model and small rows, the fixed cost of each batch is much of the job. Logs are
-# an exception: they hold the inputs too, and take longer to encode once they outgrow the cache.
+# With a quick model and small rows, the fixed cost of each batch is much of the job, so batches may
+# be large. Jobs that write prediction logs keep to BLOCK_ROWS: a log holds the inputs too, and
+# encoding slows down once a batch outgrows the processor's cache.
 _MOST_ROWS = 4 * BLOCK_ROWS
 _MOST_OUTPUT_BYTES = 4 << 20
 _CALLS_SORTED_TOGETHER = 32
@@ -44,14 +50,19 @@ def columns_by_groups(
     instances: Instances,
     fail: Callable[[int, str], None],
 ) -> tuple[Indices, RowBatch]:
-    """Calls `attempt` on ever smaller groups where it raises. Gives the good rows and their places."""
+    """Calls `attempt`, and retries with smaller groups of rows wherever it raises.
+
+    `fail` gets the position and the reason of each bad row. Returns the positions of the good rows
+    and their columns, in the original order.
+    """
 
     def attempt_at(positions: Indices) -> OutputColumns:
         is_all = len(positions) == len(instances) and not (np.diff(positions) < 0).any()
         try:
             return attempt(instances if is_all else instances.take(positions))
         except BadRowsError as error:
-            # It may name the copies that fill a batch, so each row that it names is tried alone.
+            # The error may also name the copies that fill a short batch. So each real row that it
+            # names is retried alone, and the other rows stay together.
             rows = range(len(positions))
             if len(rows) > 1 and any(row in error.reasons for row in rows):
                 raise Regroup(row if row in error.reasons else None for row in rows) from None
@@ -72,7 +83,7 @@ def columns_by_groups(
 
 @dataclass
 class Tally:
-    """What a model's step has done, for the metrics. Those count only in the caller's thread."""
+    """What a model's step has done, saved up because metrics count only in the caller's thread."""
 
     calls: list[tuple[int, float]] = field(default_factory=list)
     """The rows and seconds of each call."""
@@ -121,7 +132,10 @@ class ModelStep:
         return tally
 
     def rows_with_nan(self, rows: RowBatch) -> dict[int, str]:
-        """Why each such row of its results is bad. A NaN would pass for a score in what follows."""
+        """The reason to reject each result row that holds a NaN, by position.
+
+        Later steps would take a NaN for a real score.
+        """
         reasons: dict[int, str] = {}
         outputs = self.plan.outputs
         for spec in () if self.plan.allows_nan else outputs.specs:
@@ -183,7 +197,10 @@ class ModelStep:
         return np.split(order, range(most, count, most))
 
     def _check_classes(self, answer: Answer) -> None:
-        """Scores whose number follows the row, as those of its words do, are not those of classes."""
+        """Refuses to rank an output whose number of scores varies between rows.
+
+        Such an output has a score for something else, such as each word, and not for each class.
+        """
         if ranking := self.plan.outputs.ranking:
             first = flat_tensor(answer.columns[ranking.output][:1])
             classes = first and len(first.values)
@@ -199,7 +216,8 @@ class ModelStep:
         self._tally.rows_by_engine.update(answer.rows_by_engine)
         for name, had_gap in gaps_of(answer.inputs.feeds.values()).items():
             self._tally.cells_filled[name] += int(had_gap[:count].sum())
-        # Calls on short rows are quick whatever their size, so they say nothing of it.
+        # A call on unusually short rows is quick at any batch size, so its time is ignored. The
+        # time of a call on longer rows is scaled down to the usual length.
         width = sum(int(lengths.max()) for lengths in answer.inputs.lengths.values())
         if width >= self._usual_length:
             scale = self._usual_length / width if self._usual_length else 1
@@ -211,7 +229,8 @@ class ModelStep:
         if plan.pad or plan.decode or takes_images:
             fed = sum(parts[0].nbytes for parts in answer.inputs.tensors.values())
             limits.append((_DECODED_GROWTH * self._scoring.max_batch_bytes, fed))
-            # Huge tensors of pixels cost page faults in decoding, which no call's time shows.
+            # Very large pixel tensors cause page faults during decoding. The timings of the calls
+            # do not show that cost, so images get a tighter limit.
             if takes_images:
                 usual = max(self._scoring.max_batch_bytes, fed * FIRST_ROWS // count)
                 limits.append((usual, fed))

@@ -39,7 +39,7 @@ class Ranking:
             raise self.refusal("is not one list of scores")
         matrix = matrix.reshape(len(matrix), -1)
         self.check_classes(matrix.shape[1])
-        # Of equal scores the first class wins, as in tf.math.top_k.
+        # The sort is stable, so the lower class wins a tie, as in tf.math.top_k.
         classes = np.argsort(-matrix, axis=1, kind="stable")[:, : self.count]
         columns = {
             _CLASSES: tensor_array(np.ascontiguousarray(classes, np.int64)),
@@ -49,9 +49,11 @@ class Ranking:
             columns[_LABELS] = pa.FixedSizeListArray.from_arrays(
                 self.labels.take(classes.ravel()), classes.shape[1]
             )
-        if (has_nan := np.isnan(matrix).any(axis=1)).any():  # No class is known to be the best.
-            places = pa.array(np.arange(len(matrix)), mask=has_nan)
-            columns = {name: column.take(places) for name, column in columns.items()}
+        has_nan = np.isnan(matrix).any(axis=1)
+        if has_nan.any():
+            # A row with a NaN score has no best class, so its columns become null.
+            indices = pa.array(np.arange(len(matrix)), mask=has_nan)
+            columns = {name: column.take(indices) for name, column in columns.items()}
         return columns
 
     def types(self, scores: pa.DataType) -> dict[str, pa.DataType]:
@@ -127,7 +129,10 @@ class Outputs:
         rank: Callable[[Ranking, T], dict[str, T]],
         unwrap: Callable[[T], T],
     ) -> Iterator[tuple[str, T]]:
-        """Each column's name, with its values or its type."""
+        """Yields each column's name with its array, or with its type.
+
+        `columns` and `fields` both use this, so that the rows always match their schema.
+        """
         for spec in self.specs:
             one = outputs[spec.name]
             is_bare = self.scalars and spec.layout == DENSE and _may_be_one_value(spec)
@@ -166,7 +171,10 @@ def choose_outputs(
 
 
 def _may_be_one_value(spec: TensorSpec) -> bool:
-    """Whether a row may have one value. An open size stays a list, so that the type is steady."""
+    """Whether the output may hold a single value for each row.
+
+    An axis of unknown size stays a list, so that the column's type is the same in every batch.
+    """
     return spec.shape is None or spec.shape == (1,) or set(spec.shape[1:]) == {1}
 
 

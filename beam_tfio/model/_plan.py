@@ -174,7 +174,10 @@ def dtypes_taken(signature: Signature) -> dict[str, str | None]:
 def _as_text_for_strings(
     values: Mapping[str, Any], dtypes: Mapping[str, str | None]
 ) -> dict[str, Any]:
-    """Makes numbers text for string inputs. A command cannot tell `--fill zip=0` from a number."""
+    """Converts numbers to text where the input takes strings.
+
+    The command line parses `--fill zip=0` as a number, even if the user means the text "0".
+    """
     return {
         name: str(value) if dtypes.get(name) == STRING and _is_number(value) else value
         for name, value in values.items()
@@ -253,7 +256,8 @@ def _check_inputs(plan: Plan) -> None:
     if plan.feed == "raw" and (plan.fill or plan.vectors):
         raise OptionError("feed='raw' leaves the records as they are. Drop it, or fill and inputs.")
     for spec in inputs:
-        # Without an option for pictures, an input that is shaped like pixels may be given numbers.
+        # An input that is only shaped like pixels may be given plain numbers. So its layout is
+        # checked here only if `decode` or a picture option says that it gets images.
         if plan.takes_images(spec) and (spec.name in plan.decode or plan.images != Images()):
             plan.images.layout_for(spec, plan.batched)
 

@@ -25,7 +25,8 @@ from beam_tfio.model.feeding._instances import Instances, Mixed
 from beam_tfio.records._block import Failure
 
 GIVE_UP_AFTER = 1000
-# With one, the model waits whenever the caller is slow to come back. More than two gain nothing.
+# With only one batch queued, the model idles whenever the caller is slow to add the next.
+# Queuing more than two gains nothing.
 _BATCHES_AHEAD = 2
 
 
@@ -101,13 +102,17 @@ class Predictor:
     def _predict_when_fed(self, batch: Batch, inputs: Future[_Inputs]) -> Results:
         started = time.perf_counter()
         instances, prepared = inputs.result()
-        # Preparing overlaps other batches' work, so only the wait for it counts as a call's time.
+        # Preparing overlaps with other batches' work. So a call is charged only for the time spent
+        # waiting for its inputs, which is divided equally among the models.
         waited = (time.perf_counter() - started) / len(prepared)
         timed = {step: one and one._replace(seconds=waited) for step, one in prepared.items()}
         return self._predict(batch, _Inputs(instances, timed))
 
     def _predict(self, batch: Batch, inputs: _Inputs) -> Results:
-        """Runs each model on the rows that those before it took, and then adds the kept fields."""
+        """Runs the models in turn, and then adds the kept fields.
+
+        A row that fails in one step is dropped from the later steps and from the earlier results.
+        """
         scoring = self.scoring
         instances = inputs.instances
         positions = np.arange(len(batch))
@@ -137,7 +142,10 @@ class Predictor:
                 if not len(good):
                     return Results([], failures, self._take_tallies())
                 instances = instances.take(good)
-            parts.insert(len(parts) if step else 0, rows)
+            if step:
+                parts.append(rows)
+            else:
+                parts.insert(0, rows)  # The kept fields come first in each row.
         if scoring.keep.is_everything:
             scoring.keep.refuse_clashes(parts[0].columns, scoring.output_columns)
         columns = {name: column for part in parts for name, column in part.columns.items()}

@@ -36,7 +36,8 @@ from beam_tfio.storage._location import Location
 from beam_tfio.storage._secrets import hide_url_secrets, is_secret_name
 
 MAX_BATCH_BYTES = 16 << 20
-# A manifest leaves these out, so that stating a default does not make the model another one.
+# A manifest omits options that have these values. So passing a default explicitly does not make a
+# job look as if it used a different model.
 _DEFAULTS = {name: choices[0] for name, choices in CHOICES.items()} | {
     "batched": True,
     "image_crop": 1,

@@ -134,7 +134,7 @@ def shape_text(shape: Shape) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-@functools.lru_cache(256)  # Each input asks in each call, and nearly all ask the same.
+@functools.lru_cache(256)  # This runs for every input of every call, mostly with the same shapes.
 def has_shape(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     return len(shape) == len(wanted) and all(
         w in (None, s) for s, w in zip(shape, wanted, strict=True)

@@ -1,5 +1,10 @@
 """The PredictionLogs of predict signatures, encoded a column at a time.
 
+Instead of building a message for each row, this module writes protobuf's wire format for all rows
+at once. A message is a list of parts (`Parts`). A part is either bytes that all rows share, or a
+binary array with a value for each row. `_field` puts a tag and a length before some parts. At the
+end the parts are concatenated row by row, with room left for each record's header and footer.
+
 The field numbers are those of protos/prediction_log.proto and protos/tensor.proto.
 """
 
@@ -26,7 +31,8 @@ Parts = list["pa.Array | bytes"]
 _DTYPES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
 _CONTENT = 4
 _STRINGS = 8
-# As tf.make_tensor_proto stores a single value; code written for tfx-bsl often reads these fields.
+# tf.make_tensor_proto stores a single value in a typed field such as `float_val`, and not in
+# `tensor_content`. We do the same, because code written for tfx-bsl often reads those fields.
 _SINGLE_FLOATS = {"float32": 5, "float64": 6}
 _SINGLE_VARINTS = {"int32": 7, "int64": 10, "bool": 11}
 
@@ -36,7 +42,8 @@ def encode_predict_logs(signature: str, inputs: Arrays, outputs: Arrays, rows: i
     request = _field(1, *_field(1, spec), *_entries(inputs, 2))
     log = _field(6, *request, *_field(2, *_entries(outputs, 1)))
     record = [bytes(HEADER_BYTES), *log, bytes(FOOTER_BYTES)]
-    # Joining costs the same for each part, however short it is.
+    # Joining has a fixed cost for each part, so neighbouring constant parts are merged first.
+    # The first part is an empty value for each row, so that at least one part is an array.
     parts: Parts = [binary_array(b"", np.zeros(rows + 1, np.int64))]
     for is_constant, run in itertools.groupby(record, lambda part: isinstance(part, bytes)):
         pieces = list(run)
@@ -46,6 +53,7 @@ def encode_predict_logs(signature: str, inputs: Arrays, outputs: Arrays, rows: i
 
 
 def _varints(numbers: NDArray[np.int64]) -> pa.Array:
+    """Encodes each number as a varint: 7 bits to a byte, with the top bit set if more follow."""
     unsigned = numbers.view(np.uint64)
     width = max(1, -(-int(unsigned.max()).bit_length() // 7))
     groups = unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)

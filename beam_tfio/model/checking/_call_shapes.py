@@ -23,7 +23,10 @@ class _Call(NamedTuple):
 
 
 def learn_call_shape(invoker: Invoker, calls: CallShape, row: Instances) -> CallShape | None:
-    """`calls`, with what the model shows. None if it takes this row in no way."""
+    """Probes the model with copies of `row`, and returns `calls` updated with what that shows.
+
+    Returns None if the model rejects the row in every form that is tried.
+    """
     if calls.rows_per_call and not invoker.plan.has_open_shapes:
         return calls
     try:
@@ -50,7 +53,7 @@ def lone_values_in(plan: Plan, prepared: Prepared) -> set[str]:
 
 
 def _candidates(invoker: Invoker, calls: CallShape, row: Instances) -> Iterator[CallShape]:
-    """An input of unknown rank with one value may want no batch axis."""
+    """Yields `calls`, and then variants that feed inputs of unknown rank as scalars."""
     yield calls
     scalars = sorted(lone_values_in(invoker.plan, invoker.prepare(row, calls)))
     choices = [[name] for name in scalars]
@@ -61,11 +64,11 @@ def _candidates(invoker: Invoker, calls: CallShape, row: Instances) -> Iterator[
 
 
 def _sizes(invoker: Invoker, calls: CallShape) -> list[int]:
-    if calls.fixed_size or calls.unbatched & {
-        s.name for s in invoker.plan.inputs if not s.optional
-    }:
+    """The batch sizes with which to probe the model."""
+    required = {spec.name for spec in invoker.plan.inputs if not spec.optional}
+    if calls.fixed_size or calls.unbatched & required:
         return [calls.fixed_size or 1]
-    # An axis may have two steps by chance.
+    # An axis that is not the batch may have size 2 by chance, so a batch of 3 is tried as well.
     return [1, 2, 3]
 
 
@@ -101,7 +104,10 @@ def _learnt(
 def _with_form_of(
     output: TensorSpec, axes: dict[int, int | None], plan: Plan, calls: CallShape
 ) -> CallShape:
-    """`axes` has the size of the output's first axis, for each size of batch."""
+    """Updates `calls` with whether this output's first axis is the batch.
+
+    `axes` maps each batch size that was tried to the size of the output's first axis.
+    """
     odd_sizes = {size for size, axis in axes.items() if axis != size}
     if not odd_sizes:
         return calls
@@ -111,7 +117,8 @@ def _with_form_of(
     is_doubtful = plan.flows[output.name].first_axis is Size.DOUBTFUL
     if min(axes) in odd_sizes or is_doubtful:
         return dataclasses.replace(calls, whole=calls.whole | {output.name})
-    return calls  # It is a batch of one, whatever the model is given.
+    # The axis matched only for the smallest batch, so it serves as a batch axis for one row.
+    return calls
 
 
 def _padded_outputs(plan: Plan, call: _Call, longer: _Call) -> dict[str, str]:

@@ -1,4 +1,12 @@
-"""Comparing what rows got in a batch with what they get alone, and between other neighbours."""
+"""Checking that a row's answer does not depend on the other rows in its batch.
+
+`Checker.check` runs a few of a batch's rows again alone, and compares the answers. On the first
+batch it also runs trials, which put a real row between made-up rows (`_neighbours.py`).
+
+Two kinds of difference are not the batch's fault, and are ruled out before one is reported.
+Rounding is found by running the row among copies of itself. Randomness is found by repeating the
+same call.
+"""
 
 import contextlib
 import functools
@@ -78,7 +86,10 @@ class Checker:
         return None
 
     def rows_to_check(self, instances: Instances, answer: Answer, occasion: Occasion) -> list[int]:
-        """Some row, and those that padding would change the most and the least. The longest is last."""
+        """Picks a random row, and the shortest and longest rows, which get most and least padding.
+
+        The first check adds the first and last rows. If lengths differ, a longest row comes last.
+        """
         count = len(instances)
         rows = [self._chance.randrange(count)]
         if occasion is Occasion.FIRST:
@@ -87,10 +98,11 @@ class Checker:
         uneven = [some[:count] for some in sizes if some.min() < some.max()]
         for some in self._chance.sample(uneven, min(len(uneven), _MOST_MEASURES)):
             rows += [int(some.argmin()), int(some.argmax())]
+        # This drops duplicates and keeps the last of each, so that the longest row stays last.
         return list(reversed(dict.fromkeys(reversed(rows))))
 
     def rows_to_compare(self, instances: Instances, answer: Answer, occasion: Occasion) -> Indices:
-        """Those, and as many others as the saved graph can answer in a moment."""
+        """Picks `rows_to_check`, and as many random rows as take about _COMPARED_SECONDS to run."""
         count = len(instances)
         others = min(count, _MOST_COMPARED, round(count * _COMPARED_SECONDS / answer.seconds) + 1)
         chosen = self.rows_to_check(instances, answer, occasion)
@@ -99,7 +111,7 @@ class Checker:
     def _changed_by_batch(
         self, row: int, instances: Instances, answer: Answer, occasion: Occasion
     ) -> str | None:
-        """An output that this row gets otherwise alone."""
+        """The name of an output that differs when this row runs alone, or None."""
         calls = answer.inputs.calls
         one = row_at(row, instances)
 
@@ -123,9 +135,10 @@ class Checker:
         return next(iter(self._repeatable(odd, *firsts)), None)
 
     def _is_only_a_tie(self, odd: list[str]) -> bool:
-        """Padding changes the rounding too. Where two scores tie, that can change the chosen class.
+        """Whether the difference may be only a tie between scores, broken the other way.
 
-        It takes very many rows to meet a tie, so only the checks that go on all job long allow it.
+        Padding changes the rounding, which can change the chosen class while the scores agree.
+        Ties are rare, so only routine checks, which go on for the whole job, accept this excuse.
         """
         scores = self._floats_among(list(self._plan.flows))
         return self._plan.may_pad and bool(scores) and not self._floats_among(odd)
@@ -153,7 +166,10 @@ class Checker:
         return None
 
     def _trials(self, *, is_by_length: bool) -> Iterator[_Trial]:
-        """Those that the graph leaves room for. A row that the model refuses makes TensorFlow log."""
+        """Yields only the trials that could find something, judging by the graph.
+
+        Needless trials are avoided because TensorFlow logs each made-up row that it rejects.
+        """
         marks = self._plan.marks
         if Mark.LOST_BATCH in marks:
             yield _Trial("other rows", _neighbours.LARGER)
@@ -192,7 +208,8 @@ class Checker:
             between = functools.partial(run_with, positions), result
             odd = self._repeatable(odd, between, (lambda: self._run(copies), among_copies))
             if change.lists or change.text:
-                # Chance would hide what padding does to these, so they are never padded.
+                # Randomness would hide the effect of padding. So a random output that padding can
+                # reach is assumed to be changed by it.
                 flows = self._plan.flows
                 odd += [name for name in self._random_outputs if Mark.PADDING in flows[name].marks]
             if odd:

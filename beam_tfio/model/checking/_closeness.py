@@ -14,7 +14,11 @@ _VALUES_SAMPLED = 4096
 
 
 def are_close(first: pa.Array, second: pa.Array, rounding: float, usual_size: float = 0) -> bool:
-    """`usual_size` is that of other rows' values. A sum that nearly cancels has their error."""
+    """Whether two arrays are equal, allowing floats a relative error of `rounding`.
+
+    `usual_size` is the typical magnitude in other rows, and sets a floor for the tolerance. A sum
+    that nearly cancels is small, but has the rounding error of its large terms.
+    """
     if is_list(first.type) and is_list(second.type):
         lengths, values = list_parts(first)
         other_lengths, others = list_parts(second)

@@ -11,8 +11,8 @@ from beam_tfio.model._invoking import Answer
 from beam_tfio.model._plan import Plan
 from beam_tfio.model.checking._closeness import FLOAT32_ROUNDING, are_close, usual_size_of
 
-# An engine has to keep within rounding before it is used. One that only just did must not fail the
-# job on a later row that is a little further out.
+# An engine must agree within FLOAT32_ROUNDING before it is used. Later checks are looser, so that
+# an engine which only just passed does not fail the job on a row with a slightly larger error.
 _LATER_ROUNDING = 10 * FLOAT32_ROUNDING
 
 

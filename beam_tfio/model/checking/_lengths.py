@@ -16,7 +16,7 @@ from beam_tfio.model.loading._packed_strings import PackedStrings
 
 
 def list_lengths(plan: Plan, prepared: Prepared) -> Indices:
-    """A line of lengths for each row. Rows with equal lines need no padding of their lists."""
+    """A matrix of list lengths, with a line for each row. Rows with equal lines need no padding."""
     lengths = list(_lengths_of_inputs(plan, prepared))
     for spec in plan.inputs:
         if spec.parsing and spec.parsing.is_certain and spec.name in prepared.tensors:

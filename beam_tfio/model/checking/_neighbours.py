@@ -54,15 +54,15 @@ def _larger(values: Any) -> Any:
 
 LONGER_LISTS = Change(lists=lambda items: 2 * items)
 LONGER_TEXTS = Change(text=_longer_text)
-# Integers are often ids, and a far one would be refused.
+# Integers change by only 1, because they are often ids, and a model rejects ids out of range.
 LARGER = Change(floats=_larger, integers=lambda values: values + 1)
 SMALLER = Change(floats=lambda values: -_larger(values), integers=lambda ids: ids - (ids != 0))
 
-# These are for the row whose answer counts, since the real one may be unable to show padding.
-# A model that cuts its rows to a limit pads only those below it.
+# The changes below apply to the row under test, because the real row may not reveal padding.
+# A model that truncates rows to a limit pads only shorter rows, so the row is made short.
 SHORT_LISTS = Change(lists=lambda items: items[:1])
 SHORT_TEXTS = Change(text=lambda text: text.strip()[:1])
-# A maximum counts a padding of zeros only in a row that lies below zero.
+# Padding with zeros changes a maximum only if all of the row's values are negative.
 NEGATED_LISTS = Change(lists=list, floats=lambda values: -abs(values) - 1)
 
 
@@ -130,7 +130,10 @@ def _altered_text(change: Change, content: bytes) -> bytes:
 def _altered_values(
     change: Change, spec: TensorSpec, parts: Components, is_changed: Sequence[bool]
 ) -> Components:
-    """The rows are copies, so each has an equal share of the values, in any layout."""
+    """Applies the change to the values of the rows that `is_changed` marks.
+
+    All rows are copies of one, so an equal split of the values gives each row's, in any layout.
+    """
     result = [part.copy() for part in parts]
     shares = np.split(result[1 if spec.layout == SPARSE else 0], len(is_changed))
     alter = change.floats if spec.is_float else change.integers
@@ -223,7 +226,7 @@ def _altered_records(
             message.feature_lists.feature_list[name].CopyFrom(FeatureList(feature=features))
     other = message.SerializeToString()
     records = [other if changed else record for changed in is_changed]
-    # In another form than they came in, the session would set up a new call for them.
+    # The records keep the form that they came in. Another form makes the session set up a new call.
     if isinstance(parts, PackedStrings):
         return PackedStrings.of([Payloads.of(records)])
     return [np.array(records, object).reshape(parts[0].shape)]

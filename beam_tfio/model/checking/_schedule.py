@@ -31,7 +31,8 @@ class Schedule:
 
     def occasion_for(self, answer: Answer) -> Occasion | None:
         self._model_seconds += answer.seconds
-        # A lone row, which an engine has answered, shows nothing of neighbours.
+        # A single row, which gets here only if an engine answered it, cannot show the effect of
+        # neighbours. So it does not count as the first batch.
         is_first = not self._has_checked_a_batch and len(answer.inputs.instances) > 1
         self._has_checked_a_batch |= is_first
         new_traits = set(self._traits_of(answer.inputs)) - self._traits_checked
@@ -45,7 +46,10 @@ class Schedule:
         self._next_check = self._model_seconds + max(interval, seconds / _SHARE_OF_TIME)
 
     def _traits_of(self, batch: Prepared) -> Iterator[Hashable]:
-        """What could matter about a batch. Sizes count by powers of two, so that traits are few."""
+        """Yields the traits of a batch. A batch with a trait not seen before gets checked.
+
+        Sizes are bucketed by powers of two, so that there are few distinct traits.
+        """
         yield "rows", len(batch.instances).bit_length()
         yield "inputs", tuple(batch.tensors)
         for name in self._open_inputs:

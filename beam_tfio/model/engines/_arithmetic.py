@@ -1,4 +1,4 @@
-"""Which ops an engine may be given: float32 arithmetic, and the sums on shapes that it needs.
+"""Which ops an engine may be given: float32 arithmetic, and the integer arithmetic on shapes.
 
 An integer that comes from a row never qualifies. OpenVINO computes with fewer bits than int64 has,
 and XLA moves an index that is out of range into range. Both do so silently.
@@ -59,7 +59,7 @@ _INTEGERS = (DT_INT32, DT_INT64)
 
 
 def kind_of(node: "NodeDef", inputs: Sequence[Kind]) -> Kind:
-    """It takes the model's variables to stay as they are."""
+    """Where the node's values come from, assuming that the model never changes its variables."""
     # An op that has no input, and is not fed, is a constant, a variable or a table.
     is_repeatable = not inputs or node.op in _PURE or node.op in _READ_WEIGHTS
     if is_repeatable and all(kind is Kind.CONSTANT for kind in inputs):
@@ -90,7 +90,7 @@ def suits_an_engine(node: "NodeDef", inputs: Sequence[Kind]) -> bool:
 
 
 def _type_given(node: "NodeDef") -> int | None:
-    """For a comparison, the type that it compares."""
+    """The type of the node's result. For a comparison, it is the type of the operands."""
     names = ("DstT", "T", "Tparams", "Ta", "Tidx")
     return next((_type_of(node, name) for name in names if name in node.attr), None)
 

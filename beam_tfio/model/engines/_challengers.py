@@ -22,14 +22,17 @@ BFLOAT16 = "openvino-bfloat16"
 FROZEN = "tensorflow-frozen"
 XLA = "tensorflow-xla"
 
-# On one core. A shorter call spends much of its time on reading the weights.
+# The time that a piece of a batch should take on one core. A shorter call spends much of its time
+# on reading the weights.
 _PIECE_SECONDS = 0.04
 _LEAST_PIECE_ROWS = 2
 _LARGER_PIECES = 4
 _COMPARED_SECONDS = 0.5
-# With fewer, plain matrix products take a microsecond for a row, and reading the row takes longer.
+# With fewer weights, a row's matrix products take about a microsecond, which is less than reading
+# the row takes. An engine would gain nothing.
 _LEAST_WEIGHTS = 50_000
-# An engine holds copies of the weights, and more while it is built. TensorFlow makes about ten.
+# An engine holds copies of the weights, and more while it is built. TensorFlow's engines make about
+# ten copies, so their limits are lower.
 _MOST_WEIGHTS = {OPENVINO: 128 << 20, FROZEN: 16 << 20, XLA: 16 << 20}
 
 
@@ -107,7 +110,8 @@ class Challengers:
             answers = {name: [parts[0][: call.rows]] for name, parts in answers.items()}
         found = self._driver.run(way, call)
         if way.engine not in found.rows_by_engine:
-            # The driver has hidden the reason. This raises it.
+            # The driver caught the engine's error and fell back to the saved graph. Calling the
+            # engine directly raises that error.
             way.runner.run(self._plan.signature, call.feeds, self._plan.outputs.specs)
             raise Unsuited("it did not take the first rows")
         if way.engine == BFLOAT16:

@@ -69,7 +69,7 @@ class Contest:
         self._rivals: list[Way] = []
         """The ways that now take turns."""
         self._timings: dict[Way, list[_Timing]] = defaultdict(list)
-        """Those of this round only, since a machine's speed drifts."""
+        """The timings of the current round. Older ones are dropped, as a machine's speed drifts."""
         self._gain = 1.0
         """How many times as quick as the saved graph the best way is."""
         self._warm_up_seconds = 0.0
@@ -154,7 +154,8 @@ class Contest:
     def _observe(self, way: Way, sample: Sample) -> None:
         self._calls += 1
         self._usual_rows = max(sample.call.rows, self._usual_rows // 2)
-        # A small call is the end of a bundle, or looks for a bad row.
+        # A smaller call than usual is the end of a bundle or a search for a bad row, and its time
+        # is not typical.
         if sample.call.rows < self._usual_rows:
             return
         # Most of a first call can be the set-up of the graph, unless the model is a slow one.
@@ -180,7 +181,7 @@ class Contest:
     def _is_build_due(self) -> bool:
         if not self._untried or is_shutting_down():
             return False
-        # Pieces of batches need no building.
+        # Trying SAVED means running the saved graph on pieces of batches, which needs no build.
         return self._untried[0] == SAVED or time.monotonic() >= self._next_build
 
     def _build_next(self, challengers: Challengers) -> None:

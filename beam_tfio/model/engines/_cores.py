@@ -27,7 +27,7 @@ class Port(NamedTuple):
     tensor: str
     """Its name in the model's graph."""
     name: str
-    """That of its node in the core's own."""
+    """The name of its node in the core's own graph."""
     dtype: np.dtype
     shape: Shape
 
@@ -74,7 +74,7 @@ class Core(NamedTuple):
         return graph
 
     def _needed_nodes(self) -> list["NodeDef"]:
-        """OpenVINO would take any node that nothing reads for an output."""
+        """The nodes that the outputs need. OpenVINO would treat an unused node as an output."""
         needed = {split_tensor(port.tensor)[0] for port in self.outputs}
         for node in reversed(self.nodes):
             if node.name in needed:

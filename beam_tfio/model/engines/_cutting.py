@@ -47,7 +47,10 @@ def data_inputs(node: "NodeDef") -> list[str]:
 
 
 def cut(graph: "GraphDef", fed: Collection[str], fetched: Collection[str]) -> list[Stage]:
-    """It removes from `graph` the control edges that would tie the stages together."""
+    """Splits the nodes between the `fed` and `fetched` tensors into stages, in running order.
+
+    It modifies `graph`, by removing the control edges that would tie the stages together.
+    """
     nodes = _needed_in_order(graph, fed, fetched)
     kinds, numbers = _number_stages(nodes)
     if not any(number % 2 for number in numbers.values()):
@@ -118,15 +121,19 @@ def _number_stages(nodes: Iterable["NodeDef"]) -> tuple[dict[str, Kind], dict[st
         if kinds[node.name] is Kind.CONSTANT:
             number = 0
         elif not suits_an_engine(node, inputs):
-            number += number % 2
+            number += number % 2  # If its inputs end in a core, it goes to the next stage.
         elif node.op in HEAVY and number < 2 * _MOST_CORES:
-            number |= 1
+            number |= 1  # If its inputs end in a TensorFlow stage, it goes to the next core.
         numbers[node.name] = number
     return kinds, numbers
 
 
 def _untie(nodes: Collection["NodeDef"], numbers: Mapping[str, int]) -> None:
-    """Control edges order a graph's checks, which each stage runs anyway. TF1's loops need theirs."""
+    """Removes control edges, so that each stage can run by itself.
+
+    These edges mostly force assertions to run, and each stage runs its own (`Stage.checks`). TF1's
+    loops and branches do need theirs, so a graph that has any keeps the edges within stage 0.
+    """
     flow = [node for node in nodes if node.op.removeprefix("Ref") in _TF1_CONTROL_FLOW]
     by_name = {node.name: node for node in nodes}
     if any(numbers[split_tensor(name)[0]] for node in flow for name in (node.name, *node.input)):

@@ -17,7 +17,10 @@ _LOWERING = "_lower_using_switch_merge"
 def flattened(
     definition: "GraphDef", fed: Iterable[str], fetched: Collection[str]
 ) -> "tuple[GraphDef, dict[str, str]]":
-    """What the fetched tensors need, and their new names. Loops and branches stay functions."""
+    """Inlines function calls, and prunes the graph to what the fetched tensors need.
+
+    Returns the new graph, and each fetched tensor's name in it. Loops and branches stay functions.
+    """
     kept = [*fed, *fetched]
     v1 = tensorflow().compat.v1
     meta_graph = v1.MetaGraphDef(graph_def=definition)
@@ -41,7 +44,11 @@ def flattened(
 
 
 def _own_node_for(tensor: str, graph: "GraphDef") -> str:
-    """A call that was fetched is now one op with all results, and would tie them to one stage."""
+    """The name under which to fetch `tensor`. It adds an Identity node for it if that is needed.
+
+    Inlining turns a fetched call into one IdentityN op that holds all of the call's results.
+    Fetching from that op would force those results into the same stage.
+    """
     name, output = split_tensor(tensor)
     node = next(node for node in graph.node if node.name == name)
     if node.op != "IdentityN":
@@ -54,7 +61,11 @@ def _own_node_for(tensor: str, graph: "GraphDef") -> str:
 
 
 def _set_lowering(graph: "GraphDef", is_on: bool) -> None:
-    """A lowered loop runs its steps in parallel, but it is many ops, and cannot be cut between them."""
+    """Sets whether TensorFlow lowers loops and branches to Switch and Merge ops.
+
+    Lowering is off while functions are inlined, because the graph cannot be cut among those ops.
+    It is on afterwards, because a lowered loop can run its iterations in parallel.
+    """
     bodies = (function.node_def for function in graph.library.function)
     for node in itertools.chain(graph.node, *bodies):
         if _LOWERING in node.attr:

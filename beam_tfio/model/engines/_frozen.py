@@ -54,7 +54,7 @@ def compiled_by_xla(core: Core) -> CoreCall:
     function = tf.function(compute, jit_compile=True, autograph=False)
 
     def call(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # Its integers are sizes, which are compiled in too.
+        # Integer inputs are sizes, and XLA compiles their values in. So they are part of the key.
         forms = tuple(tuple(one.flat) if one.dtype.kind == "i" else one.shape for one in arrays)
         if len(compiled_for) < _MOST_COMPILATIONS:
             compiled_for.add(forms)

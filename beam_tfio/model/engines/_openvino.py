@@ -17,13 +17,15 @@ from beam_tfio.model.engines._cores import Core, CoreCall
 from beam_tfio.model.loading._download import cache_directory
 
 _PURPOSE = "Running a model in OpenVINO"
-# Its bindings fill some tables on first use, and give up the GIL meanwhile. A second thread that gets
-# there then waits for the table with the GIL held, and the process hangs. So first uses take turns.
+# OpenVINO's Python bindings fill some tables on first use, and release the GIL meanwhile. A second
+# thread then waits for the table while it holds the GIL, which deadlocks the process. This lock
+# lets only one thread at a time make a first use.
 _FIRST_USE = threading.Lock()
 
 
 def openvino() -> ModuleType:
-    # Its import reports to an analytics service through this package, unless that cannot be imported.
+    # Importing OpenVINO reports to an analytics service through this package. An entry of None
+    # makes the package's import fail, which turns the reporting off.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     return import_extra("openvino", extra="openvino", purpose=_PURPOSE)
 
@@ -50,7 +52,7 @@ def in_openvino(core: Core, threads: int, streams: int, precision: str) -> CoreC
     }
     with _FIRST_USE:
         runtime = openvino().Core()
-        # From a file it reads the graph itself. Its converter would go through it in Python.
+        # OpenVINO reads a file natively. Its converter would walk the graph in Python instead.
         with tempfile.TemporaryDirectory(dir=cache_directory()) as directory:
             path = Path(directory, "core.pb")
             path.write_bytes(core.definition().SerializeToString())

@@ -14,7 +14,7 @@ from beam_tfio.model.loading._tensorflow import GraphFeed, SavedRunner, Tensors
 
 
 class CutModel:
-    """The stages of the calls that are like `sample`. All engines share it."""
+    """A model cut into stages, for calls with the same inputs as `sample`. All engines share it."""
 
     def __init__(
         self,
@@ -108,7 +108,10 @@ class StagedRunner:
 
 
 def _decline_unless_finite(arrays: Sequence[np.ndarray]) -> None:
-    """Engines disagree on these. A fused ReLU can turn NaN into 0, and a bad row into a score."""
+    """Leaves calls with NaN or infinity to the saved graph, because engines disagree on those.
+
+    For example, a fused ReLU can turn NaN into 0, which would give a bad row a plausible score.
+    """
     for array in arrays:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Declined("it has values that are not finite")

@@ -59,7 +59,7 @@ class Call(NamedTuple):
 
     @property
     def work(self) -> int:
-        """What its time is taken to grow with. Padded rows count by their length."""
+        """A measure of the call's size, for comparing timings: its rows plus its input values."""
         parts = [one for one in self.feeds.values() if not isinstance(one, PackedStrings)]
         return self.rows + sum(np.size(one[0]) for one in parts)
 
@@ -68,7 +68,7 @@ class Results(NamedTuple):
     tensors: Tensors
     rows_by_engine: Mapping[str, int]
     seconds: float
-    """For which it kept all of the threads busy. A wait behind other calls does not count."""
+    """The time that the call's work took, without any wait behind other calls."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,10 @@ class Driver:
         return (self.start(way, call) or functools.partial(self._run_whole, way, call))()
 
     def start(self, way: Way, call: Call) -> Callable[[], Results] | None:
-        """Queues the call's pieces, and gives what waits for them. None if it is not cut up."""
+        """Queues the call's pieces, and returns a function that waits for their joined results.
+
+        Returns None if the call is not to be cut into pieces.
+        """
         if not way.piece_rows or not call.by_row or call.rows == 1 or is_shutting_down():
             return None
         size = min(way.piece_rows, -(-call.rows // self.threads))
@@ -126,7 +129,8 @@ class Driver:
 
     def _run_as_saved(self, call: Call) -> Tensors:
         if call.rows == 1 and call.by_row and may_be_slow_on_one_row(self._plan):
-            # The model may yet turn out to take or give only one row.
+            # Running the row twice avoids oneDNN's slow path for one row (see `_onednn.py`). If the
+            # model rejects two rows, or does not return two, the row runs alone below.
             with contextlib.suppress(Exception):
                 both = self._call(self.saved.runner, call.twice())
                 if all(np.shape(parts[0])[:1] == (2,) for parts in both.values()):

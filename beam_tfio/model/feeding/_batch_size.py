@@ -12,7 +12,12 @@ _LEAST_GAIN = 1.02
 
 
 class BatchSize:
-    """Grows while that pays. Past some size a model slows down, as its tensors leave the cache."""
+    """Raises the batch size for as long as that raises the throughput.
+
+    While calls are short, the size grows after each one. After that it doubles, and each size is
+    timed over several calls. If doubling gained too little, the size goes back and stays there:
+    past some size a model slows down, because its tensors no longer fit the processor's cache.
+    """
 
     def __init__(self, ceiling: int, *, unit: int = 1, is_fixed: bool = False) -> None:
         self.rows = ceiling if is_fixed else min(FIRST_ROWS * unit, max(ceiling, unit))
@@ -24,10 +29,11 @@ class BatchSize:
         if rows != self.rows or (self.rows >= self._ceiling and self._seconds_at_half is None):
             return
         self._seconds.append(seconds)
-        # The least, because whatever else the machine does only ever adds time.
+        # The minimum is the best estimate, because other work on the machine only ever adds time.
         best = min(self._seconds)
         if best < _SHORT_CALL_SECONDS:
-            # Even if all of the time grows with the rows, the next call is still a short one.
+            # The factor is chosen so that the next call takes at most twice _SHORT_CALL_SECONDS,
+            # even if the time is proportional to the rows.
             doublings = math.log2(2 * _SHORT_CALL_SECONDS / max(best, _LEAST_SECONDS))
             self._grow(1 << int(doublings), None)
         elif len(self._seconds) < _CALLS_TO_JUDGE:

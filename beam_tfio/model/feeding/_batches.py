@@ -28,14 +28,19 @@ class Batch:
     def element(self, position: int) -> Part:
         """The element at that position, in a block of its own."""
         index = int(np.searchsorted(self._bounds, position, side="right")) - 1
-        (block, stamp), start = self._parts[index], position - int(self._bounds[index])
+        block, stamp = self._parts[index]
+        start = position - int(self._bounds[index])
         return Part(block.slice(start, start + 1), stamp)
 
     def sources(self) -> SourceBlock | None:
         return joined_sources([sources_of(part.block) for part in self._parts])
 
     def hand_back(self, rows: Block, positions: Indices) -> Iterator[Part]:
-        """`rows`, which are those at `positions`, with their keys and stamps again."""
+        """Splits the output rows by the parts that they came from, and restores keys and stamps.
+
+        `positions` has each output row's position in this batch. Neighbouring parts with the same
+        stamp are yielded as one, unless they have keys.
+        """
         cuts = np.searchsorted(positions, self._bounds).tolist()
 
         def run_of(index: int) -> tuple[object, int]:

@@ -1,4 +1,14 @@
-"""Which part of an instance goes to which input of the signature."""
+"""Which part of an instance goes to which input of the signature.
+
+`bind` gives each input a `Feed`, which is a column with a cell for each row. How it finds the
+column depends on the kind of instance:
+
+- A bare value goes to the model's only input.
+- A row's fields go to the inputs of the same name, or as the `inputs` option maps them. For an
+  input that parses Examples and has no field of its own, the row is encoded as an Example.
+- A record goes unchanged to an input that takes records, unless its features must be changed first.
+  For the other inputs it is decoded, and its features are matched by name.
+"""
 
 import functools
 from collections.abc import Callable, Set
@@ -24,7 +34,7 @@ from beam_tfio.model.feeding._instances import Instances, Mixed, Records, Rows, 
 from beam_tfio.model.feeding._tensors import Cells, absent_in
 
 _Column = Callable[[str, bool], "Cells | None"]
-"""Takes a field's name, and whether rows may lack it. None if all do."""
+"""Looks up a column, given the field's name and whether rows may lack it. None if no row has it."""
 
 
 def bind(plan: Plan, instances: Instances) -> dict[str, Feed]:
@@ -77,7 +87,7 @@ def _feed_for(
 
 
 def _takes_files(plan: Plan, spec: TensorSpec) -> bool:
-    """Whether a file from a folder goes to it, if no field has its name."""
+    """Whether this input falls back to a file's content when no field has the input's name."""
     is_lone_string = spec is plan.lone_input and spec.dtype == STRING and not spec.parsing
     return (is_lone_string or plan.decodes(spec)) and spec.name not in plan.fields
 
@@ -85,7 +95,7 @@ def _takes_files(plan: Plan, spec: TensorSpec) -> bool:
 def _unless_defaulted(
     plan: Plan, spec: TensorSpec, feed: Feed | None, instances: Records | Rows
 ) -> dict[str, Feed]:
-    """The input's feed by its name; or nothing, if it has no values and the model has a default."""
+    """Returns `{input name: feed}`, or `{}` if no row has a value and the input has a default."""
     has_default = spec.optional and spec is not plan.lone_input
     if has_default and (feed is None or _is_absent(feed.column)):
         return {}
@@ -173,14 +183,20 @@ def _changed_features(plan: Plan, parsing: ExampleParsing) -> Set[str]:
 
 
 def _parsed_among(names: Set[str], plan: Plan, parsing: ExampleParsing) -> Set[str]:
-    """Where the graph does not show its features, any name but an input's may be one."""
+    """Those of `names` that are features which the model parses.
+
+    If the graph does not show its features, every name that is not an input's counts as one.
+    """
     if parsing.features is None:
         return names - {spec.name for spec in plan.signature.inputs}
     return names & parsing.features.keys()
 
 
 def _refuse_rows_without_features(plan: Plan, rows: Rows, parsing: ExampleParsing) -> None:
-    """Such a row is not this model's. Its defaults would give an answer, and say nothing."""
+    """Rejects rows that have none of the features that the model parses.
+
+    The model would silently predict from its default values for such a row.
+    """
     if not parsing.features or plan.constants.keys() & parsing.features.keys() or plan.fill:
         return
     fields = [field for name in parsing.features for field in plan.fields_for(name)]
@@ -283,13 +299,14 @@ def _takes_one_value(plan: Plan, spec: TensorSpec) -> bool:
 
 
 def _with_floats(feature: pa.Array, coded: pa.Field | None) -> pa.Array:
-    """Restores floats that are stored bit for bit. A model takes a time as its count."""
+    """Restores floats stored as their bits. Times stay integers, which is what a model takes."""
     is_float = coded is not None and pa.types.is_floating(leaf_type(coded.type)[1])
     return decoded_values(feature, coded) if is_float else feature
 
 
 def _parsed_as_floats(plan: Plan, parsing: ExampleParsing) -> set[str]:
-    if parsing.features is None:  # Only a vector is then known to be of floats.
+    if parsing.features is None:
+        # The graph does not show its features, so only the vectors are known to hold floats.
         floats = _parsed_among(plan.vectors.keys(), plan, parsing)
     else:
         floats = {name for name, feature in parsing.features.items() if feature.kind == FLOAT}

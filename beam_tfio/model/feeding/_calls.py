@@ -35,7 +35,7 @@ class CallShape:
     squeezed: frozenset[str] = frozenset()
     """Outputs that lose their batch axis when the batch is one row."""
     padded_like: Mapping[str, str] = field(default_factory=dict)
-    """The outputs that have a step for each step of a padded input, with that input."""
+    """Maps each output whose second axis follows a padded input's length to that input."""
 
     @classmethod
     def of(cls, plan: Plan, scalars: Collection[str] = ()) -> "CallShape":
@@ -47,7 +47,8 @@ class CallShape:
         if not plan.batched or (only_scalars_out and all(spec.shape is None for spec in inputs)):
             unbatched = list(plan.inputs)
         else:
-            # Fixed first axes that disagree with each other, or with a free one, are no batch.
+            # A batch axis has the same size in all inputs. If the first axes differ, then those of
+            # fixed size are not batch axes, unless all of them are 1.
             disagree = len(sizes) > 1 and fixed != {1}
             unbatched = [
                 spec
@@ -99,7 +100,8 @@ class CallShape:
                 calls = calls.alone(f"the length of its output {spec.name!r} depends on the values")
                 calls = replace(calls, whole=calls.whole | {spec.name})
             elif plan.reads_state:
-                # With a fixed size, each place in the batch may have a state of its own.
+                # A model with a fixed batch size may keep a separate state for each position in the
+                # batch, so it keeps that size.
                 if not calls.fixed_size:
                     calls = calls.alone("its answers depend on variables that it changes")
             elif flow.mixed_by:
@@ -115,7 +117,7 @@ def first_axis(spec: TensorSpec, parts: Sequence[np.ndarray]) -> int | None:
 
 
 def output_column(spec: TensorSpec, parts: Sequence[np.ndarray], *, whole: bool) -> pa.Array:
-    """A row for each step along its first axis; or, if `whole`, one row."""
+    """An output as a column: a row for each index of its first axis, or one row if `whole`."""
     if spec.layout == DENSE:
         return tensor_column(_plain(parts[0])[np.newaxis] if whole else parts[0])
     return (_ragged if spec.layout == RAGGED else _sparse)(parts, whole)
@@ -167,7 +169,7 @@ def _ragged(parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
 def _sparse(parts: Sequence[np.ndarray], whole: bool) -> pa.Array:
     """A sparse output as each row's `indices` and `values`.
 
-    The dense shape is left out, as it follows the batch.
+    The dense shape is left out, because it depends on the other rows in the batch.
     """
     indices, values, shape = parts
     owners, places = (

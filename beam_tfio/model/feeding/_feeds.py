@@ -128,7 +128,11 @@ def _decoded(plan: Plan, spec: TensorSpec, feed: Feed, encoding: str) -> Cells:
 def _naming(
     feed: Feed, spec: TensorSpec, convert: Callable[[Cells], Components], shape_hint: str = ""
 ) -> Components:
-    """Converts a feed, and names its bad rows, so that the others still share one model call."""
+    """Runs `convert` on a feed's column, and adds the field and the input to any error.
+
+    If several rows fail together, it raises Regroup to separate the bad rows, so that the good rows
+    still share one call of the model.
+    """
     column = feed.column
 
     def check(cells: Cells) -> None:

@@ -41,7 +41,7 @@ def filled(column: "Cells | None", value: object, rows: int) -> Filled:
 
 
 def _filled_by_arrow(array: pa.Array, value: object) -> Filled | None:
-    """None if the cells need a closer look."""
+    """Fills gaps with Arrow's kernels. Returns None if the cells must be filled one by one."""
     is_lone = not is_sequence(value)
     if is_lone and leaf_type(array.type)[0] == 1 and (lengths := list_parts(array)[0]).max() <= 1:
         array = lone_values(lengths, array.flatten())

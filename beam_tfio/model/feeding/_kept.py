@@ -45,7 +45,7 @@ class Keep:
         if not isinstance(instances, Rows):
             raise instances.lacking(self.asked)
         kept = {}
-        for name in self._among(instances.field_names() if self.is_everything else ()):
+        for name in self._names_to_keep(instances.field_names() if self.is_everything else ()):
             if not isinstance(name, str):
                 raise DataError(f"a field's name must be text, and it has {name!r}")
             cells = instances.column(name, may_lack=True)
@@ -58,7 +58,7 @@ class Keep:
             return [self._field(name, instances) for name in self.names]
         schema = instances.schema
         known = {field.name: field for field in schema}
-        return [known.get(name, pa.field(name, pa.null())) for name in self._among(known)]
+        return [known.get(name, pa.field(name, pa.null())) for name in self._names_to_keep(known)]
 
     @staticmethod
     def refuse_clashes(kept: Iterable[str], outputs: Collection[str]) -> None:
@@ -68,7 +68,8 @@ class Keep:
                 "Do not keep it, or rename that output or leave it out with outputs (--outputs)."
             )
 
-    def _among(self, present: Iterable[str]) -> list[str]:
+    def _names_to_keep(self, present: Iterable[str]) -> list[str]:
+        """The names in `present`, and then those that were asked for, without duplicates."""
         return list(dict.fromkeys([*present, *self.names]))
 
     def _of_records(self, records: Records) -> dict[str, pa.Array]:
@@ -77,7 +78,7 @@ class Keep:
             return self.columns(Rows(rows))
         features = decode_examples(records.spans, None if self.is_everything else self.names)
         kept = {}
-        for name in self._among(features if self.is_everything else ()):
+        for name in self._names_to_keep(features if self.is_everything else ()):
             column = features[name] if name in features else pa.nulls(len(records))
             if name in records.coded:
                 column = decoded_values(column, records.coded[name])
@@ -96,6 +97,7 @@ class Keep:
         kind = kind_for(leaf)
         is_always_a_list = name + _ALWAYS_A_LIST in self.asked
         if kind is None or (depth == 1 and not is_always_a_list):
-            return pa.field(name, pa.null())  # Each list of one value becomes that value.
+            # The type depends on the data, because lists of one value are unwrapped.
+            return pa.field(name, pa.null())
         kept = leaf if coded_fields(pa.schema([field])) else canonical(VALUE_TYPES[kind])
         return field.with_type(in_lists(kept, max(depth, is_always_a_list)))

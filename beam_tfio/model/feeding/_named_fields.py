@@ -61,7 +61,7 @@ class FieldSearch(NameSearch):
         return has_objects(schema) or any(map(pa.types.is_struct, schema.types))
 
     def warn_once(self, first_block: Block) -> None:
-        """For a caller that never learns when the job's last row has come."""
+        """Warns of fields that the first block lacks, for a caller that never sees the job end."""
         if not self.has_looked:
             self.look_at(first_block)
             for name in self.missing:
@@ -72,6 +72,7 @@ class FieldSearch(NameSearch):
         if isinstance(block, (KeyedBlock, RecordBlock)):
             return
         if not isinstance(block, RowBatch) and any(map(is_bare_value, block)):
-            yield from self.missing  # It is the lone input's value, whatever that is called.
+            # A bare value feeds the model's only input under any name, so no name is missing.
+            yield from self.missing
         rows = Rows(block if isinstance(block, RowBatch) else [as_mapping(r) or {} for r in block])
         yield from (name for name in self.missing if rows.column(name, may_lack=True) is not None)

@@ -15,7 +15,7 @@ from beam_tfio.records._writer import is_record
 
 
 def with_known_types(instances: Block, types: KnownTypes, *, keeps_all: bool) -> Block:
-    """Gives single instances back the types that they had before a step of the user's."""
+    """Restores the types that Python instances had before they passed through a user's step."""
     if not isinstance(instances, ListBlock):
         return instances
     if not types.are_stored:
@@ -48,7 +48,7 @@ def prediction_types(scoring: Scoring, instances: KnownTypes) -> KnownTypes:
 
 
 def types_for_text(scoring: Scoring) -> dict[str, pa.DataType]:
-    """The type in which the models need each field, were it a cell of CSV."""
+    """The type to which each field of a CSV file should be parsed, to suit the models' inputs."""
     types: dict[str, pa.DataType] = {}
     for plan in reversed(scoring.plans):
         specs = {spec.name: spec for spec in plan.inputs if not spec.parsing}

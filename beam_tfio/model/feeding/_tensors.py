@@ -26,7 +26,7 @@ from beam_tfio.model._signature import STRING, Shape, TensorSpec, has_shape, sha
 from beam_tfio.records._writer import as_payload, is_record
 
 Cells: TypeAlias = "pa.Array | list[Any]"
-"""A batch's column, or one field of single instances. Those go to numpy without passing Arrow."""
+"""A column: an Arrow array, or a list of Python values, which goes to numpy without using Arrow."""
 
 
 def absent_in(column: Cells) -> NDArray[np.bool_]:
@@ -49,7 +49,10 @@ def lengths_of(column: Cells) -> Indices:
 
 
 def padded(column: Cells, spec: TensorSpec, value: object, extra: int = 0) -> np.ndarray:
-    """Pads to the input's own length, or else to the longest row's and `extra`. It never cuts."""
+    """Pads rows to the input's fixed length, or else to the longest row's length plus `extra`.
+
+    A row that is too long is an error, and is never truncated.
+    """
     if absent_in(column).any():
         raise DataError("holds a null")
     lengths, values = _peeled(column)
@@ -98,7 +101,8 @@ def sparse(column: Cells, spec: TensorSpec) -> list[np.ndarray]:
             lengths, column = _peeled(column)
             positions = np.arange(lengths.sum()) - np.repeat(bounds_of(lengths)[:-1], lengths)
             indices = np.column_stack([np.repeat(indices, lengths, axis=0), positions])
-    # At least 1, as a row with no value would otherwise depend on its neighbours for a shape.
+    # Each axis has a size of at least 1. Otherwise an empty row would get a size of 0 when it is
+    # alone, and a positive size in a batch.
     needed = [rows, *(indices[:, 1:].max(axis=0, initial=0) + 1).tolist()]
     shape = [size or least for size, least in zip(declared, needed, strict=True)]
     if (indices < 0).any() or any(least > size for size, least in zip(shape, needed, strict=True)):
@@ -128,7 +132,10 @@ def _flat_values(column: Cells, spec: TensorSpec, shape: Shape) -> np.ndarray:
 
 
 def _peeled(column: Cells) -> tuple[Indices, Cells]:
-    """The outermost lists' lengths and contents. A null is an empty list; a lone value, a list."""
+    """Removes one level of lists, and returns their lengths and their concatenated contents.
+
+    A null counts as an empty list, and a bare value as a list of one.
+    """
     column = to_python(column) if _holds_objects(column) else column
     if not isinstance(column, list):
         if is_list(column.type):
@@ -170,6 +177,7 @@ def _holds_objects(column: Cells) -> bool:
 
 
 def _outline(row: Any) -> tuple[int, ...]:
+    """The shape of nested lists, judged by the first element at each level."""
     shape = []
     while is_sequence(row):
         shape.append(len(row))
@@ -178,8 +186,9 @@ def _outline(row: Any) -> tuple[int, ...]:
 
 
 def _stacked_arrow(array: pa.Array) -> np.ndarray | None:
-    """The rows as one numpy array, or None if they need a closer look."""
-    if is_number(array.type) and not array.null_count:  # A wide model has hundreds of these.
+    """The rows as one numpy array, or None if they must be converted through Python values."""
+    # This fast path matters, because a wide model has hundreds of plain numeric columns.
+    if is_number(array.type) and not array.null_count:
         numbers: np.ndarray = array.to_numpy(zero_copy_only=False)
         return numbers
     if is_list(array.type) and len(array) and not array.null_count:
@@ -207,7 +216,11 @@ def _as_strings(values: np.ndarray) -> np.ndarray:
 
 
 def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
-    """Adds or drops axes of size 1, or folds a flat list. Other axes are never rearranged."""
+    """The shape to which a row of `shape` is reshaped, so that it matches `wanted`.
+
+    Axes of size 1 may be added or dropped, and a flat list may be folded into several axes. Any
+    other mismatch is an error, because reshaping would scramble the values.
+    """
     if wanted is None or has_shape(shape, wanted):
         return shape
     core = tuple(size for size in wanted if size != 1)

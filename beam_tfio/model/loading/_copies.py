@@ -41,6 +41,7 @@ class SessionGraph:
         return self._call_for(tuple(feed), outputs, packed, targets)(feed)
 
     def adopt(self, definition: "GraphDef") -> "SessionGraph":
+        """Imports a changed copy of the graph, which shares this session's variables and tables."""
         graph = self._session.graph
         own = {operation.name for operation in graph.get_operations()}
         # The variables and tables are the nodes that have no input.
@@ -56,6 +57,8 @@ class SessionGraph:
 
 
 class _FunctionCopy:
+    """A changed copy of a function's graph, which shares the function's variables."""
+
     def __init__(self, function: "ConcreteFunction", definition: "GraphDef") -> None:
         tf = tensorflow()
         used = {node.name for node in definition.node}

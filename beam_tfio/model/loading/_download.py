@@ -19,14 +19,16 @@ from beam_tfio.storage._reading import read_chunks
 CACHE_VARIABLE = "BEAM_TFIO_MODEL_CACHE"
 # Spills and logs need room too.
 _SPARE_BYTES = 2 << 30
-# A loaded model no longer needs its files, and no load takes this long.
+# A copy that was used this recently is never evicted, because a process may still be loading it.
+# No load takes longer than this, and a loaded model no longer needs its files.
 _IN_USE_SECONDS = 1800
 
 
 def local_path(model: ModelFiles) -> str:
     """The model's path on local disk.
 
-    A remote model is copied once for each machine, and only a whole copy gets its name.
+    A remote model is downloaded once for each machine. It goes to a temporary directory that is
+    renamed when the download is complete, so no process sees a partial copy.
     """
     # TensorFlow's checkpoint reader takes its path as a glob.
     if model.location.is_local and not re.search(r"[*?\[\]]", model.location.path):
@@ -35,7 +37,8 @@ def local_path(model: ModelFiles) -> str:
     if not _is_whole(model, directory):
         try:
             with filelock.FileLock(f"{directory}.lock"):
-                if not _is_whole(model, directory):  # Or else another process has just fetched it.
+                # Another process may have downloaded it while this one waited for the lock.
+                if not _is_whole(model, directory):
                     _make_room(model, directory.parent)
                     _copy(model, directory)
         except StorageError:
@@ -64,14 +67,14 @@ def cache_directory() -> Path:
 
 
 def _is_whole(model: ModelFiles, directory: Path) -> bool:
-    # Cleaners of temporary files remove them one at a time.
+    # Programs that clean temporary directories may have deleted some of the files.
     return all((directory / name).is_file() for name in model.files)
 
 
 def _make_room(model: ModelFiles, cache: Path) -> None:
     """Removes the models that were used longest ago, while the disk is short of space."""
     needed = sum(file.size or 0 for file in model.files.values())
-    # The directory may be the user's own, and only our copies have a lock file.
+    # The user may keep other things in this directory. Only our copies have a lock file.
     copies = [
         lock.with_suffix("") for lock in cache.glob("*.lock") if lock.stem != model.fingerprint
     ]

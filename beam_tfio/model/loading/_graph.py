@@ -1,4 +1,9 @@
-"""Questions that a signature does not answer, put to the graph behind it."""
+"""Reading from a graph what its signature does not say.
+
+`GraphIndex` finds out whether a string input is parsed as Examples, which features are parsed, and
+whether an output changes the model's state. To find a parser, it follows an input forwards through
+the ops that only move values (`_CARRIERS`), and into and out of function calls.
+"""
 
 import re
 from collections import defaultdict
@@ -21,7 +26,7 @@ _CARRIERS = frozenset(
     Switch TensorArrayReadV3 TensorArrayScatterV3 TensorListFromTensor TensorListGetItem
     Unpack""".split()  # noqa: SIM905
 )
-# Their first input picks the branch, so a branch's arguments are one behind the node's inputs.
+# The first input of these ops picks the branch, so input N + 1 is the branch's argument N.
 _BRANCHES = frozenset(["If", "StatelessIf", "Case", "StatelessCase"])
 # The ops that change the variable, table or queue that is their first input. A test compares this
 # with TensorFlow's definitions of its ops.
@@ -35,6 +40,8 @@ WRITES_STATE = re.compile(
 
 
 class _Group(NamedTuple):
+    """One group of a parsing op's features: the names of its attributes for keys and for types."""
+
     keys: str
     types: str
     is_sequence: bool = False
@@ -50,6 +57,8 @@ _LISTS = [
     _Group("feature_list_sparse_keys", "feature_list_sparse_types", True),
     _Group("feature_list_dense_keys", "feature_list_dense_types", True),
 ]
+# Parsing ops hold their features' keys in one of three ways: in attributes, in one input for each
+# key, or in one input for each group of keys.
 _KEYS_IN_ATTRIBUTES = {
     "ParseSingleExample": [_SPARSE, _DENSE],
     "ParseSequenceExample": _CONTEXT + _LISTS,
@@ -194,7 +203,11 @@ class GraphIndex:
     def _follow(
         self, scope: _Scope, start: _Output, takers: _Takers, stack: tuple[str, ...]
     ) -> set[_Output]:
-        """The tensors of `scope` that carry the values of `start`. It adds to `takers`."""
+        """The tensors of `scope` that carry the values of `start`.
+
+        Each other node that takes one of them as its first input is appended to `takers`. `stack`
+        names the functions that are being followed, so that recursion ends.
+        """
 
         def carriers_after(tensor: _Output) -> Iterator[_Output]:
             name, wanted = tensor
@@ -207,7 +220,7 @@ class GraphIndex:
                     yield node.name, position
                 elif position == 0:
                     takers.append((scope, node))
-                argument = position - (node.op in _BRANCHES)
+                argument = position - 1 if node.op in _BRANCHES else position
                 for callee in set(self.callees(node)) - set(stack):
                     for index in self._follow_call(callee, argument, takers, stack):
                         yield node.name, index
@@ -217,6 +230,7 @@ class GraphIndex:
     def _follow_call(
         self, name: str, argument: int, takers: _Takers, stack: tuple[str, ...]
     ) -> list[int]:
+        """Follows an argument through a function. Returns the indices of results that carry it."""
         function = self.functions[name]
         if not 0 <= argument < len(function.signature.input_arg):
             return []

@@ -100,7 +100,10 @@ def _keras_for(version: str) -> ModuleType:
 
 
 def _stored_code(config: object, is_supplied: Callable[[object], bool]) -> Iterator[str]:
-    """What in a topology would run code of the file's choosing. Keras 2 checks little of it."""
+    """Describes each part of a Keras config that would run code of the file's choosing.
+
+    Keras 2 does few such checks itself.
+    """
     if isinstance(config, dict):
         class_name = config.get("class_name")
         module = config.get("module")

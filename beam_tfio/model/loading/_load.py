@@ -40,7 +40,7 @@ class LoadOptions:
     is_large: bool = False
     """Whether a machine is to hold only one copy."""
     share: OneForEachMachine | None = None
-    """The runner's way to do that. Outside a pipeline there is only one process."""
+    """The runner's way to share that copy. None outside a pipeline, where there is one process."""
 
 
 class Loaded:
@@ -115,7 +115,11 @@ def release(model: ModelFiles) -> None:
 
 
 def _refuse_changed(model: ModelFiles) -> None:
-    """TensorFlow reads a local model by its path. A remote one is copied at the listed versions."""
+    """Fails if a local model's files have changed since they were listed.
+
+    TensorFlow reads whatever is at the path now. A remote model needs no such check, because it is
+    downloaded at the versions that were listed.
+    """
     if not model.location.is_local:
         return
     for file in model.files.values():
@@ -128,7 +132,11 @@ def _refuse_changed(model: ModelFiles) -> None:
 
 
 def _code_of(supplied: object) -> object:
-    """The same for the copies that a process's threads get, but not for a new definition."""
+    """A cache key for a custom object.
+
+    Each thread may get its own copy of the object. The key is equal for those copies, and differs
+    if the class or function is defined anew.
+    """
     return supplied if isinstance(supplied, type) else getattr(supplied, "__code__", type(supplied))
 
 

@@ -125,6 +125,7 @@ def _with_parsing(spec: TensorSpec, index: GraphIndex) -> TensorSpec:
 
 
 def dtype_name(code: int) -> str | None:
+    # A TF1 reference type has the code of its base type plus this offset.
     code %= _REFERENCE_OFFSET
     if not code:
         return None
@@ -175,7 +176,8 @@ def _regrouped(
 ) -> list[TensorSpec]:
     """Joins the components (`x`, `x_1`, ...) into which a TF2 export splits a composite input.
 
-    The signature's function only passes its arguments on, to a function that knows their types.
+    The signature's own function is a wrapper that sees only the components. It passes them to an
+    inner function, whose recorded input signature says which components belong together.
     """
     callers = index.readers(inputs[0].tensors[0]) if inputs else []
     wrapper = next((index.functions[f] for node in callers for f in index.callees(node)), None)

@@ -51,7 +51,7 @@ class SessionRunner:
         graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         with graph.as_default():
-            # Now, as a graph that grows after its first run is set up again.
+            # The op is added now, because TensorFlow sets a graph up again if it grows after a run.
             self._graph = SessionGraph(self._session, add_cutter())
             if kind is ModelKind.BUNDLE:
                 meta_graph = self._restore_bundle(path)
@@ -79,7 +79,8 @@ class SessionRunner:
         tf = tensorflow()
         graph = self._session.graph
         placeholders = [op for op in graph.get_operations() if op.type.startswith("Placeholder")]
-        # Saving and restoring take every variable, and are the calls that are given a file name.
+        # The save and restore calls take every variable, used or not, so they are left out. They
+        # are the calls that read the `saver_filename` placeholder.
         calls = {
             call
             for op in placeholders
@@ -89,7 +90,8 @@ class SessionRunner:
         handles = {
             tensor for call in calls for tensor in call.inputs if tensor.op.type == "VarHandleOp"
         }
-        # Asking the session sets the whole graph up once more, so only doubtful ones are asked.
+        # Running the session makes it set the whole graph up again. So only the variables that the
+        # restore op does not take are checked.
         handles -= set(graph.get_operation_by_name(self._restore_op).inputs)
         with graph.as_default():
             checks = [tf.raw_ops.VarIsInitializedOp(resource=handle) for handle in handles]
@@ -140,7 +142,7 @@ class FunctionRunner:
         return {spec.name: components_of(results[spec.name]) for spec in outputs}
 
     def graph_of(self, signature: Signature) -> SavedGraph:
-        """The function has its own names for the signature's tensors."""
+        """The function's graph, with a signature that uses the function's own names for tensors."""
         tf = tensorflow()
         function = self._root.signatures[signature.name]
         keywords = sorted(function.structured_input_signature[1])

@@ -47,7 +47,8 @@ class SessionCall:
             options.tensor_connection.add(from_tensor=cut, to_tensor=target)
             self._inputs[name] = _PackedInput(find(name), cutter)
             self._outputs |= {key: cut for key, found in self._outputs.items() if found == target}
-        # TensorFlow refuses a tensor that is named twice, as an input that is also an output is.
+        # TensorFlow refuses to feed or fetch a tensor twice, or to fetch one that is fed. So
+        # duplicates are dropped, and `__call__` returns such an output straight from the inputs.
         options.feed[:] = dict.fromkeys(name for one in self._inputs.values() for name in one.fed)
         options.fetch[:] = self._fetched = sorted(set(self._outputs.values()) - set(options.feed))
         make_call = getattr(session, "_make_callable_from_options", None)
@@ -60,7 +61,8 @@ class SessionCall:
             self._call = _call_by_run(session, options)
 
     def __del__(self) -> None:
-        # The session frees the call. TensorFlow's own clean-up prints a traceback when Python exits.
+        # Clearing the handle turns off TensorFlow's own clean-up, which prints a traceback when
+        # Python exits. Nothing leaks for good, because the session frees the call when it closes.
         if hasattr(self, "_call"):
             self._call._handle = None  # noqa: SLF001
 

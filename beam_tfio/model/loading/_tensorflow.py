@@ -25,7 +25,7 @@ GraphFeed = Mapping[str, Any]
 
 _UNKNOWN_OP = re.compile(r"Op type not registered '(\w+)'|No op named (\w+)")
 _PAYLOAD = re.compile(r"(?s)(, value: '|: '[^']{60}|Invalid \w+ in string: ).*")
-_NO_ROW_S_FAULT = re.compile(
+_NOT_CAUSED_BY_A_ROW = re.compile(
     r"No OpKernel|must feed a value|Cannot assign a device|CUDA_ERROR|CU(DNN|BLAS)_STATUS|cu(DNN|BLAS) |"
     r"DNN (library|support)|convolution algorithm|JIT compilation failed|libdevice|ptxas|NCCL"
 )
@@ -118,7 +118,7 @@ def loading(model: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def running() -> Iterator[None]:
-    """Sorts errors into the rows' fault (DataError), MemoryError, and the model's fault."""
+    """Translates errors: DataError if a row is at fault, MemoryError, or else ModelError."""
     try:
         yield
     except (BeamTfioError, MemoryError):
@@ -129,9 +129,8 @@ def running() -> Iterator[None]:
         summary = summary_of(error)
         if kind == "ResourceExhaustedError":
             raise MemoryError(summary) from None
-        if not _NO_ROW_S_FAULT.search(summary) and (
-            kind in _ROW_FAULTS or isinstance(error, ValueError)
-        ):
+        may_be_bad_row = kind in _ROW_FAULTS or isinstance(error, ValueError)
+        if may_be_bad_row and not _NOT_CAUSED_BY_A_ROW.search(summary):
             raise RejectedError(f"the model rejected it: {summary}") from None
         raise ModelError(
             f"The model failed ({kind}: {summary}). No one row is the cause."

@@ -29,9 +29,10 @@ class Picture(NamedTuple):
 def picture_of(content: bytes, *, minds_exif: bool, needs_alpha: bool) -> Picture:
     orientation = _orientation_of(content) if minds_exif else UPRIGHT
     png_depth = _byte_at(_PNG_DEPTH_AT, content) if content.startswith(PNG) else 8
-    # TensorFlow gives a BMP's palette numbers as its pixels, and its unused fourth byte as alpha.
+    # TensorFlow decodes two kinds of picture wrongly, so Pillow converts them first. For a BMP that
+    # is not 24-bit, it returns palette indices as pixels, or an unused fourth byte as alpha.
     is_odd_bitmap = content.startswith(_BMP) and _byte_at(_BMP_DEPTH_AT, content) != 24
-    # It makes a PNG of 1, 2 or 4 bits opaque with an alpha of 1, 3 or 15.
+    # For a PNG of 1, 2 or 4 bits, it gives opaque pixels an alpha of 1, 3 or 15 instead of 255.
     if is_odd_bitmap or (needs_alpha and png_depth < 8):
         content = _as_plain_png(content)
     return Picture(content, orientation, is_16_bit=png_depth == 16)

@@ -133,7 +133,9 @@ class PixelLayout(NamedTuple):
 
 
 def looks_like_pixels(spec: TensorSpec, is_batched: bool) -> bool:
-    shape = (spec.shape or ())[is_batched or _is_batch_of_one(spec, is_batched) :]
+    shape = spec.shape or ()
+    if is_batched or _is_batch_of_one(spec, is_batched):
+        shape = shape[1:]
     is_numeric = spec.layout == DENSE and (spec.dtype in ("uint8", "uint16") or spec.is_float)
     return (
         is_numeric and len(shape) == 3 and (shape[2] in (*_CHANNELS, None) or shape[0] in _CHANNELS)
@@ -141,7 +143,7 @@ def looks_like_pixels(spec: TensorSpec, is_batched: bool) -> bool:
 
 
 def _is_batch_of_one(spec: TensorSpec, is_batched: bool) -> bool:
-    """Whether a picture is the whole of an input that has a batch axis all the same."""
+    """Whether the input has a leading batch axis although the user passed `batched=False`."""
     shape = spec.shape or ()
     return not is_batched and len(shape) == 4 and shape[0] in (1, None)
 

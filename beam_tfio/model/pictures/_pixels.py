@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 _WHITE = 255
 _WHITE_IN_16_BITS = 65535
-# A picture is cut to this many times the crop's length before it is resized. Otherwise one that is
-# a pixel high would be resized to gigabytes.
+# Before resizing, a very long picture is trimmed so that it ends up about this many crops long at
+# most. Otherwise a picture that is one pixel high would be resized to gigabytes.
 _MOST_CROPS_IN_LENGTH = 8
 
 
@@ -49,7 +49,8 @@ def _decoded(file: "Tensor", channels: int, needs: Needs, *, as_pillow: bool) ->
         if needs.is_16_bit:
             image = tf.io.decode_png(file, channels, tf.uint16)
         elif as_pillow:
-            # TensorFlow's usual arithmetic for a JPEG is coarser, by enough to change a close call.
+            # TensorFlow's default JPEG decoding is less exact than Pillow's, by enough to change
+            # the top class when two scores are close.
             image = tf.cond(
                 tf.io.is_jpeg(file),
                 lambda: tf.io.decode_jpeg(file, min(channels, 3), dct_method="INTEGER_ACCURATE"),
@@ -76,7 +77,10 @@ def _decoded(file: "Tensor", channels: int, needs: Needs, *, as_pillow: bool) ->
 
 
 def _grey(image: "Tensor") -> "Tensor":
-    """TensorFlow's weights add up to 0.9999, which would change a grey picture of 16 bits."""
+    """Converts to grey, and leaves pixels that are already grey unchanged.
+
+    TensorFlow's channel weights add up to 0.9999, which would alter grey pixels of 16 bits.
+    """
     tf = tensorflow()
     first = image[..., :1]
     is_grey = tf.reduce_all(tf.equal(tf.cast(image, tf.int32), tf.cast(first, tf.int32)), -1, True)
@@ -125,7 +129,11 @@ def _centre(image: "Tensor", size: "Tensor | tuple[int, int]") -> "Tensor":
 
 
 def _scaled(image: "Tensor", layout: PixelLayout, white: int) -> "Tensor":
-    """An input of integers gets the picture's own values, unless it is too narrow for 16 bits."""
+    """Scales and normalizes the pixels for a float input.
+
+    An integer input gets the picture's own values. They are scaled down to 8 bits only if the
+    picture has 16 bits and the input's type cannot hold them.
+    """
     tf = tensorflow()
     options = layout.options
     if not layout.is_float:

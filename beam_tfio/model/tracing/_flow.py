@@ -11,7 +11,7 @@ class Size(enum.Enum):
     """What decides the size of an axis."""
 
     BATCH = enum.auto()
-    """It has a step for each row."""
+    """The axis has one entry for each row."""
     SELECTED = enum.auto()
     """The rows' values decide it, as with the boxes that a detector finds."""
     LISTED = enum.auto()
@@ -30,7 +30,7 @@ class Mark(enum.Flag):
     PADDING = enum.auto()
     """An axis that may be as long as the batch's longest row."""
     LOST_BATCH = enum.auto()
-    """An op at which the batch axis was lost from sight. It may have mixed the rows."""
+    """An op after which the first axis is not known to be the batch. It may have mixed the rows."""
     RANDOMNESS = enum.auto()
     STATE = enum.auto()
     """A variable or a table that the model changes."""
@@ -75,7 +75,10 @@ class Flow(NamedTuple):
 
 
 def computed_from(flows: Iterable[Flow]) -> Flow:
-    """A tensor of which nothing is known but that these are upstream."""
+    """The flow of a tensor that is computed from these in an unknown way.
+
+    It inherits their marks and `mixed_by`, and nothing else.
+    """
     marks = Mark.NONE
     mixed_by = ""
     for flow in flows:

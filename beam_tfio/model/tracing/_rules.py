@@ -1,6 +1,10 @@
 """What each kind of op does to the first axis of its inputs.
 
-A rule claims only what is certain. An op that has none gives an unknown axis, which the checks on
+A rule takes an `Op` and returns the `Flow` of that output. Besides `first_axis`, the rules track
+`first_value`, because graphs compute shapes as tensors: the first element of `Shape(x)` is the size
+of x's first axis, and a `Reshape` or `Fill` that takes this shape gets such an axis again.
+
+A rule claims only what is certain. An op without a rule gives an unknown axis, which the checks on
 real rows then judge.
 """
 
@@ -23,7 +27,7 @@ class Op(NamedTuple):
     inputs: Sequence[Flow]
     output: int
     result: Flow
-    """What holds whatever the op is: the recorded shape, and the marks of the inputs."""
+    """The default flow for any op: the recorded shape, and the marks of the inputs."""
 
     def attribute(self, name: str) -> Attribute:
         # Indexing would add the attribute to the node.
@@ -66,7 +70,7 @@ def _common_axis(operands: Sequence[Flow], rank: int | None) -> Size:
 
 
 def _count_from(operands: Sequence[Flow]) -> Size:
-    """A number computed from one that the rows' values decide is such a number too."""
+    """The `first_value` of a computed number: SELECTED if any operand's is, and else UNKNOWN."""
     is_selected = any(one.first_value is Size.SELECTED for one in operands)
     return Size.SELECTED if is_selected else Size.UNKNOWN
 
@@ -156,7 +160,11 @@ def _best_boxes(op: Op) -> Flow:
 
 
 def _across_first_axis(op: Op, first_axis: Size) -> Flow:
-    """Integers are often lengths, whose sum or maximum only lays the rows out. So they prove nothing."""
+    """The flow of an op that combines values along the first axis.
+
+    That mixes rows, unless the values are integers. Integers are often lengths, whose sum or
+    maximum only sets the layout of the rows. They get marks instead, which lead to trials.
+    """
     if op.inputs[0].holds_rows and op.attribute("T").type not in _INTEGERS:
         return op.mixing(first_axis)
     marks = op.result.marks
@@ -229,12 +237,12 @@ def _size(op: Op) -> Flow:
 
 
 @_rule_for("Fill RandomStandardNormal RandomUniform RandomUniformInt TruncatedNormal")
-def _of_first_input_s_shape(op: Op) -> Flow:
+def _shaped_by_first_input(op: Op) -> Flow:
     return op.giving(op.inputs[0].first_value)
 
 
 @_rule_for("BroadcastTo SparseToDense TensorListReserve")
-def _of_second_input_s_shape(op: Op) -> Flow:
+def _shaped_by_second_input(op: Op) -> Flow:
     return op.giving(op.inputs[1].first_value)
 
 
@@ -245,6 +253,7 @@ def _range(op: Op) -> Flow:
 
 
 def _values_in_a_step(shape: Shape) -> int | None:
+    """How many values each entry of the first axis holds, or None if that is unknown."""
     if shape is None or None in shape[1:]:
         return None
     return math.prod(size or 0 for size in shape[1:])
@@ -332,10 +341,12 @@ def _split(op: Op) -> Flow:
 
 
 def _element_of(op: Op, vector: Flow, position: int | None) -> Flow:
-    """Some of a vector's elements, from `position` on. The vector may be a shape."""
+    """The flow of elements taken from `vector`, from `position` on. The vector may be a shape."""
     if position == 0:
         return op.giving_count(vector.first_value)
     result = op.giving_count(_count_from([vector]) if vector.holds_rows else Size.UNKNOWN)
+    # Unlike the result of `Shape`, a sparse tensor's dense shape has the mark ROWS. Its sizes after
+    # the first are those of the longest row.
     is_sparse_shape = vector.first_value is Size.BATCH and Mark.ROWS in vector.marks
     return result._replace(marks=result.marks | Mark.PADDING) if is_sparse_shape else result
 

@@ -53,7 +53,9 @@ def trace(
             given |= zip(spec.tensors, _flows_of_input(spec), strict=True)
     tracer = _Tracer(graph, changed=frozenset())
     outputs = tracer.outputs(signature, given)
-    if tracer.written:  # A variable may be read before the op that writes it has been seen.
+    if tracer.written:
+        # The first pass may have met a read of a variable before the write. The second pass knows
+        # from the start which variables change.
         outputs = _Tracer(graph, frozenset(tracer.written)).outputs(signature, given)
     return outputs
 
@@ -79,6 +81,7 @@ def _flows_of_input(spec: TensorSpec) -> list[Flow]:
     listed = rows._replace(first_axis=Size.LISTED)
     if spec.layout == RAGGED:
         return [listed, *[rows] * spec.ragged_rank]
+    # A sparse input has indices, values, and a dense shape whose first element is the batch size.
     return [listed, listed, rows._replace(first_value=Size.BATCH)][: len(spec.tensors)]
 
 
@@ -137,7 +140,7 @@ class _Tracer:
         return [_decided_by(choice, either(list(results))) for results in alternatives]
 
     def _loop(self, node: Node, initial: list[Flow]) -> list[Flow]:
-        # A counter is a constant only until the first step.
+        # `either` drops known constant values, since a counter keeps its value for one step only.
         variables = [either([flow]) for flow in initial]
         for _ in range(_MOST_LOOP_PASSES):
             after = self.call(node.attr["body"].func.name, variables)
@@ -186,6 +189,7 @@ class _Scope:
         node = self._nodes.get(name)
         is_position_known = True
         if node is not None and tensor.count(":") == 2:
+            # In a function, the name is `node:group:index`, and the index counts within the group.
             group = tensor.split(":")[1]
             positions = output_groups(node).get(group)
             output += positions.start if positions else 0
@@ -193,7 +197,7 @@ class _Scope:
         if (name, output) in self._flows:
             return self._flows[name, output]
         if node is None or name not in self._inputs:
-            return Flow()  # It closes a TF1 loop.
+            return Flow()  # The node has not been visited, as on the back edge of a TF1 loop.
         if name in self._results:
             flow = self._results[name][output]
         else:
