@@ -149,8 +149,9 @@ class WriteToEvents(_Step):
     def expand(self, rows: PCollection) -> Any:
         row_type = ROW_TYPES[self._kind]
         given = set(_rows.fields_of(rows))
-        wanted = set(row_type._fields)
-        if not wanted - set(row_type._field_defaults) <= given <= wanted:
+        allowed = set(row_type._fields)
+        required = allowed - set(row_type._field_defaults)
+        if not required <= given <= allowed:
             raise OptionError(
                 f"A {self._kind} has the fields {', '.join(row_type._fields)}, and the rows have: "
                 f"{', '.join(sorted(given))}. Use MapToFields first."

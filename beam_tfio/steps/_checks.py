@@ -24,11 +24,11 @@ class Findings(NamedTuple):
     failures: int = 0
     example: Failure | None = None
     names: tuple[str, ...] | None = None
-    """The names of columns that its input showed. None if it has looked at no row."""
+    """The column names seen in the step's input. None if the step has looked at no row."""
     types: KnownTypes | None = None
-    """The types of the blocks that it gave."""
+    """The types of the step's output blocks."""
     engines: tuple[str, ...] = ()
-    """Those that ran its models."""
+    """The inference engines that ran the step's models."""
 
 
 def combined(all_findings: Iterable[Findings]) -> Findings:
@@ -85,15 +85,17 @@ class Budget:
 
 
 def names_to_watch(wanted: Sequence[NamedColumns], given: Description) -> tuple[NamedColumns, ...]:
-    """Refuses a name that the input is known to lack, and gives those that the rows must still show.
+    """Returns the column names that can be checked only while the job runs.
 
-    A stream may yet bring any name, so nothing is watched there.
+    Raises at once for a name that the input is known to lack. No names are returned for unbounded
+    input, because a later row could always have the column.
     """
     types = given.types
     watched = []
     for columns in wanted:
         missing = list(dict.fromkeys(columns.names))
-        # Records show no feature for a column of nulls, so there a hint is all that we have.
+        # For serialized records, a schema is trusted even if it is only a hint. A column of nulls
+        # leaves no feature in the records, so searching them would not find it.
         if types.is_known or types.are_stored:
             missing = absent_from(paths_in(types.schema), missing)
         has_all_names = types.is_exact and not columns.search.may_lie_deeper(types.schema)

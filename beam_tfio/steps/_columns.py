@@ -38,7 +38,7 @@ class Where(ColumnStep):
         return block if is_kept.all() else block.take(np.flatnonzero(is_kept))
 
     def change(self, rows: RowBatch) -> RowBatch:
-        """It is called only on no rows, to check the condition."""
+        """Checks the condition against the columns. It is only ever called with an empty batch."""
         if not _uses_open_type(self._condition, rows):
             self._condition.mask(rows)
         return rows

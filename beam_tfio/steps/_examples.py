@@ -108,7 +108,13 @@ class EncodeExamples(StoringStep):
             rows = KnownTypes(is_known=self.stated is not None, has_open_columns=True)
         schema = self._prepared(RowBatch.empty(rows.schema), rows).schema
         stored_fields(schema)
-        if any(schema.field(f.name).type == pa.null() != f.type for f in rows.schema):
+        # The schema was found from an empty batch. If that turned a typed column into the null
+        # type, only real data can show the type in which the column is stored.
+        has_lost_a_type = any(
+            schema.field(field.name).type == pa.null() and field.type != pa.null()
+            for field in rows.schema
+        )
+        if has_lost_a_type:
             rows = rows.with_open_columns()
         return KnownTypes(schema, rows.is_known, rows.has_open_columns, are_stored=True)
 

@@ -70,12 +70,12 @@ class Explode(ColumnStep):
         lists = {name: rows.columns.get(name, pa.nulls(len(rows))) for name in self._columns}
         typed = rows.with_columns(lists).typed()
         parts = {name: _lengths_and_items(name, column) for name, column in typed.columns.items()}
-        lengths = self._common_lengths({name: part[0] for name, part in parts.items()})
+        lengths = self._common_lengths({name: sizes for name, (sizes, _) in parts.items()})
         owners = np.repeat(np.arange(len(rows)), lengths)
 
         others = rows.with_columns({n: c for n, c in rows.columns.items() if n not in parts})
         repeated = others.take(owners) if others.columns else others
-        columns = dict(repeated.columns) | {name: part[1] for name, part in parts.items()}
+        columns = dict(repeated.columns) | {name: items for name, (_, items) in parts.items()}
         fields = {field.name: field for field in (*others.schema, *map(item_field, typed.schema))}
         names = list(dict.fromkeys([*rows.columns, *self._columns]))
         if self._index:

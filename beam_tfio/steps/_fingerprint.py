@@ -1,4 +1,14 @@
-"""A hash of what an object would do to rows, which is the same in every process."""
+"""A hash of what an object would do to rows, which is the same in every process.
+
+A later run compares fingerprints to learn whether it may reuse an earlier run's output. Hashing the
+object's pickle would not work: a pickle can differ between processes, and it names a function
+without including its code.
+
+So `_parts_of` breaks an object into the values that matter, and each of those is hashed in the same
+way, down to plain values. The user's code is followed into the globals and modules that it uses.
+Installed code is not: a class or module is identified by its name, and a function by its name,
+bytecode and closure.
+"""
 
 import copyreg
 import enum
@@ -27,18 +37,22 @@ _PLAIN = (str, int, float, complex, type(None), enum.Enum, pa.DataType, np.gener
 
 
 class _Unordered(list[Any]):
-    """Values whose order does not count. They are sorted, so that a cycle is always entered alike."""
+    """Values whose order must not affect the hash.
+
+    The caller still sorts them. The hashes within a reference cycle depend on which of its objects
+    is visited first, so the visits need a fixed order.
+    """
 
 
 _UNORDERED = (set, frozenset, _Unordered)
 
 
 def fingerprint(value: Any) -> str:
-    """An object counts by what pickle would store of it, and the user's code by all that it uses.
+    """Hashes the state that pickle would store, and for the user's code, all that the code uses.
 
-    A class of ours may have a method `identity`, which gives what counts of it.
+    If a class of ours has a method `identity`, its result is hashed in place of the object's state.
     """
-    # The values are kept with their hashes, so that no id is given out twice.
+    # This cache is keyed by id. It keeps each object alive, so that Python cannot reuse the id.
     known: dict[int, tuple[object, str]] = {}
 
     def hashed(item: Any) -> str:
@@ -47,7 +61,7 @@ def fingerprint(value: Any) -> str:
         if isinstance(item, bytes):
             return hashlib.sha256(item).hexdigest()
         if id(item) not in known:
-            known[id(item)] = item, "itself"
+            known[id(item)] = item, "itself"  # This placeholder ends the recursion in a cycle.
             parts = _parts_of(item)
             texts = list(map(hashed, parts))
             text = ascii(sorted(texts) if isinstance(parts, _UNORDERED) else texts)
@@ -83,7 +97,7 @@ def _parts_of(value: Any) -> Any:
         return kind, value.fget
     if inspect.isclass(value):
         return _class_parts(value)
-    if isinstance(value, Location):  # Its pickle says which process made it.
+    if isinstance(value, Location):  # A Location's pickle differs from process to process.
         return [hide_url_secrets(value.absolute_url)]
     if isinstance(value, pa.Schema):
         return [value.serialize().to_pybytes()]
@@ -102,7 +116,8 @@ def _function_parts(function: types.FunctionType) -> tuple[object, ...]:
         return function.__qualname__, code, cells
     names = names_in(code)
     used = {name: namespace[name] for name in names & namespace.keys()}
-    # A module's source does not show a setting that was made, or read, when the program started.
+    # A module attribute such as `config.THRESHOLD` may have been set when the program started.
+    # The module's source would not show that, so the attribute's current value is hashed too.
     settings = {
         (module.__name__, name): vars(module)[name]
         for module in (*cells, *used.values())
@@ -116,28 +131,37 @@ def _function_parts(function: types.FunctionType) -> tuple[object, ...]:
 def _class_parts(kind: type) -> tuple[object, ...]:
     module = sys.modules.get(kind.__module__)
     if module and is_installed(vars(module)):
+        # `load_function` makes classes of ours whose `__new__` holds the user's code.
         return kind.__qualname__, _is_ours(kind) and vars(kind).get("__new__")
     members = {n: m for n, m in vars(kind).items() if inspect.isfunction(m) or n[:2] != "__"}
     return kind.__qualname__, _attributes(members), kind.__bases__
 
 
 def _pickled_parts(value: Any) -> object:
-    """Attributes alone would miss what a DataFrame, a tensor or a class with slots holds."""
+    """The state that pickle would store, or the attributes if the value cannot be pickled.
+
+    Attributes alone would miss the data of a DataFrame, a tensor or a class with slots.
+    """
     reduce = copyreg.dispatch_table.get(type(value), lambda one: one.__reduce_ex__(4))
     try:
         parts: Any = reduce(value)
-    except Exception:  # Each class has its own way to refuse. A lock is one that does.
+    except Exception:  # An unpicklable object, such as a lock, may raise any exception.
         parts = ()
     if isinstance(parts, str) or not parts:
         return parts, _attributes(getattr(value, "__dict__", {}))
-    return [
-        list(p) if isinstance(p, Iterator) else _attributes(p) if type(p) is dict else p
-        for p in parts
-    ]
+    stable_parts: list[object] = []
+    for part in parts:
+        if isinstance(part, Iterator):
+            stable_parts.append(list(part))
+        elif type(part) is dict:
+            stable_parts.append(_attributes(part))
+        else:
+            stable_parts.append(part)
+    return stable_parts
 
 
 def _attributes(state: Mapping[Any, Any]) -> dict[Any, Any]:
-    # Beam notes type hints on its objects when it first needs them.
+    # Beam caches type hints on an object at their first use, which must not change the hash.
     return {name: item for name, item in state.items() if "type_hints" not in str(name)}
 
 

@@ -36,7 +36,7 @@ class Join:
 
 
 class JoinFailures(Join):
-    """Gives the failures of the steps that share a budget. They are complete only if it holds."""
+    """Merges the failures of the steps that share a budget. The job fails if they exceed it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,10 @@ class Outside:
     is_bounded: bool = True
     is_windowed: bool = False
     logic: object = None
-    """All that decides what it makes of each element. None if it may join several, or is unknown."""
+    """The values to fingerprint for this step, such as its DoFn and arguments.
+
+    None if they are unknown, or if an output may depend on several elements.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class Node:
 
     @lazy
     def descriptions(self) -> dict[str, Description]:
-        """For each output. A scan lists its files for this, so it waits until somebody asks."""
+        """The description of each output. It is lazy, as describing a scan lists its files."""
         operation = self.operation
         given = _described_together([stream.description for stream in self.inputs])
         if isinstance(operation, Step):
@@ -108,7 +111,9 @@ class Stream(NamedTuple):
             notes_engines=step.runs_models and given.is_bounded,
         )
         node = Node(step, (rows,), duties, label or step.name, tuple(side_inputs))
-        _ = node.descriptions  # Now, since a long chain of steps would overflow the stack later.
+        # Fill the cache now. Doing it later would recurse through the whole chain of steps, which
+        # can overflow the stack.
+        _ = node.descriptions
         return node
 
 
@@ -151,7 +156,7 @@ class CountFailures(Step, RunningStep):
 
 
 def nodes_behind(streams: Iterable[Stream], *, with_side_inputs: bool = False) -> list[Node]:
-    """The nodes that these streams come from. Each stands after all that feed it."""
+    """The streams' nodes and all nodes upstream of them, in topological order."""
     ordered: dict[Node, None] = {}
     waiting = [stream.node for stream in streams][::-1]
     while waiting:

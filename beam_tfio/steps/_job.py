@@ -31,7 +31,7 @@ class Write:
     given: Stream
     encoder: Step | None
     rows: Stream
-    """The given rows, once the encoder has had them."""
+    """The encoder's output. It is the same stream as `given` if there is no encoder."""
     prepared: Stream
     encoded: Stream
     label: str
@@ -68,7 +68,7 @@ class Job:
 
     @property
     def scan_nodes(self) -> list[Node]:
-        """Those whose rows are written."""
+        """The nodes of the scans whose rows are written."""
         nodes = nodes_behind(write.rows for write in self.writes)
         return [node for node in nodes if isinstance(node.operation, Scan)]
 
@@ -81,7 +81,11 @@ class Job:
 
     @lazy
     def traces(self) -> tuple[list[Stream], list[Stream]]:
-        """Side branches that note each row's file: after each filter, and before each sink."""
+        """Side branches that record, for the ledger, which input files the rows came from.
+
+        The first list has a branch after each `Where` that all writes share, unless the job joins
+        streams. The second has a branch before each sink that writes partitions.
+        """
         writes = self._writes_of_rows
         if not writes or not self.pending.has_ledger or not self.scan_nodes:
             return [], []
@@ -130,9 +134,10 @@ def write(
 ) -> Write:
     """Adds the steps that bring rows to a destination. They all share the budget."""
     unencoded = rows
-    before_last = Duties(budget, counts_good_rows=False)
+    # Only the last step counts good rows, so that the shared budget sees each row once.
+    early_duties = Duties(budget, counts_good_rows=False)
     if encoder:
-        rows = rows.node_for(encoder, before_last, f"{label}Encode").stream
+        rows = rows.node_for(encoder, early_duties, f"{label}Encode").stream
     given = rows.description
     destination = destination.settled_for(given.types)
     are_found_later = given.awaits_survey or given.shown_by is not TypesShownBy.NOTHING
@@ -140,7 +145,7 @@ def write(
         given.types, are_found_later=are_found_later
     )
     prepare = PrepareRows(destination, has_schema=has_schema)
-    prepared = rows.node_for(prepare, before_last, f"{label}Prepare").stream
+    prepared = rows.node_for(prepare, early_duties, f"{label}Prepare").stream
     encoded = prepared.then(EncodeShards(destination), budget, f"{label}EncodeShards")
     made_by = _provenance_of(rows) if destination.manifest else None
     pending = PendingSet(destination, has_schema, given.shares, made_by, is_optional)

@@ -68,6 +68,7 @@ def first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
 
 
 def _place(block: Block) -> tuple[float, str, int]:
+    """A block's sort key: its position in a shuffle, or else its first row's file and offset."""
     sources = None if block.rank else sources_of(block.slice(0, 1))
     file, offset = next(iter(sources)) if sources else ("", 0)
     return block.rank.start if block.rank else 0, file, offset

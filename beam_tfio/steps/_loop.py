@@ -20,7 +20,7 @@ class Loop:
     """Passes each block through a graph of steps, on all of its branches."""
 
     def __init__(self, nodes: Sequence[Node], kept: Iterable[Stream], workers: Workers) -> None:
-        """Each node comes after those that feed it. What the `kept` streams give is collected."""
+        """`nodes` must be in topological order. `finish` returns the `kept` streams' values."""
         self._consumers: dict[Stream, list[Node]] = defaultdict(list)
         for node in nodes:
             for stream in node.inputs:

@@ -80,7 +80,7 @@ class MapBatches(Step):
         self.reference: str | None = None
         """The `module:name` that a command was given."""
         self.instance_key = ""
-        """The same in all copies of this step, and another in each job."""
+        """The key under which threads share the user's instance. Each job gets a new key."""
 
     @classmethod
     def from_flag(cls, text: str) -> "MapBatches":
@@ -143,17 +143,17 @@ class _Calling(RunningStep):
         if self._context and context != self._context:
             yield from self.finish()
         elif layout_of(block) != self._layout:
-            yield from self._map_held(least=1)
+            yield from self._map_held(min_rows=1)
         self._context = context
         self._layout = layout_of(block)
         if self._step.batch_size is None or not len(block):
             yield from self._map(block, context)
         else:
             self._held.add(block)
-            yield from self._map_held(least=self._step.batch_size)
+            yield from self._map_held(min_rows=self._step.batch_size)
 
     def finish(self) -> Iterator[Result]:
-        yield from self._map_held(least=1)
+        yield from self._map_held(min_rows=1)
         context = self._context
         self._context = None
         if context and self._instance.finish:
@@ -161,15 +161,16 @@ class _Calling(RunningStep):
             if last is not None:
                 yield from (Result(context, [rows]) for rows in self._batches_in(last, None))
 
-    def _map_held(self, least: int) -> Iterator[Result]:
-        while len(self._held) >= least:
+    def _map_held(self, min_rows: int) -> Iterator[Result]:
+        while len(self._held) >= min_rows:
             assert self._step.batch_size
             assert self._context
             parts = self._held.take(self._step.batch_size)
             yield from self._map(concat([part.block for part in parts]), self._context)
 
     def _map(self, block: Block, context: Context) -> Iterator[Result]:
-        # Looking for the bad rows would show an instance that holds rows back the others twice.
+        # Bad rows are found by calling the function again on parts of the batch. An instance with
+        # a `finish` method is not retried: it may buffer rows, and would get the good ones twice.
         if not self._is_tolerant or self._instance.finish:
             yield from (Result(context, [rows]) for rows in self._call(block, context))
             return

@@ -137,14 +137,16 @@ class Pack(HoldsSchemas, Shuffle):
         total = int(ends[-1])
         tokens = {name: column.flatten().to_numpy(False) for name, column in lists.columns.items()}
         schema = self.output_types(KnownTypes()).schema
-        step = self._length * max(1, BLOCK_BYTES // self._length)
-        for start in range(0, total, step):
-            stop = min(start + step, total)
+        tokens_per_block = self._length * max(1, BLOCK_BYTES // self._length)
+        for start in range(0, total, tokens_per_block):
+            stop = min(start + tokens_per_block, total)
             columns = {
                 name: self._in_rows(some[start:stop], self._pad) for name, some in tokens.items()
             }
+            # `owners` has the index of each token's list, and -1 for padding.
             owners = self._in_rows(np.searchsorted(ends, np.arange(start, stop), side="right"), -1)
-            columns[SEGMENT_IDS] = np.where(owners < 0, 0, owners - owners[:, :1] + 1)
+            first_owner_in_row = owners[:, :1]
+            columns[SEGMENT_IDS] = np.where(owners < 0, 0, owners - first_owner_in_row + 1)
             arrays = {name: tensor_array(values) for name, values in columns.items()}
             yield RowBatch.of(arrays, len(owners)).cast(schema), stop / total
 

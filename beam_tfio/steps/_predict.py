@@ -68,9 +68,11 @@ class Predict(Step):
         return self.scoring.provenance
 
     def identity(self) -> object:
-        # A manifest has no labels, and hides the values whose names look like a secret's.
+        # `models()` is written for a manifest, so it omits class labels and hides values that look
+        # like secrets. Those affect the output, so they are added here.
         unshown = [(p.outputs, p.fill, p.constants, p.pad) for p in self.scoring.plans]
-        # It is the remedy for a model that mixes rows, so work that was done in batches is redone.
+        # Users set batch_size=1 for a model whose result for one row depends on the other rows in
+        # the batch. That changes the output, so results from larger batches must not be reused.
         runs_rows_alone = self.scoring.batch_size == 1
         return list(map(identity_of, self.models())), unshown, runs_rows_alone
 
@@ -132,7 +134,7 @@ class _Predicting(RunningStep):
             observe("batch_latency_us", seconds * 1e6)
             if self._step.on_batch:
                 self._step.on_batch(rows, seconds)
-        for field, cells in (+tally.cells_filled).items():
+        for field, cells in (+tally.cells_filled).items():  # Unary plus drops the zero counts.
             count(f"cells_filled/{field}", cells)
         if tally.check_seconds:
             count("checks_us", round(tally.check_seconds * 1e6))

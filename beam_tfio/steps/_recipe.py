@@ -12,10 +12,11 @@ from beam_tfio.steps._step import UNREPEATABLE, Step
 
 
 def recipe_of_steps(steps: Sequence[Step], options: object, models: list[dict[str, Any]]) -> Recipe:
-    """For a command. `options` is all else that shapes its rows."""
+    """The recipe of a command. `options` is everything besides the steps that affects the rows."""
     conditions = [step.condition() for step in steps]
     has_limit = any(isinstance(step, Limit) for step in steps)
-    # Such a job is not the sum of its runs over each file.
+    # With a limit or an unrepeatable filter, a file may give other rows in the next run. The steps
+    # then get no fingerprint, so that they never match an earlier job's.
     is_comparable = not has_limit and UNREPEATABLE not in conditions
     return Recipe(
         steps=fingerprint([steps, options]) if is_comparable else None,
@@ -29,7 +30,10 @@ def recipe_of_steps(steps: Sequence[Step], options: object, models: list[dict[st
 def recipe_of_nodes(
     nodes: Sequence[Node], options: object, models: list[dict[str, Any]], *, is_compared: bool
 ) -> Recipe:
-    """For a pipeline. Hashing a user's function can take long, so it waits until `is_compared`."""
+    """The recipe of a pipeline.
+
+    Hashing a user's function can be slow, so fingerprints are computed only if `is_compared`.
+    """
     operations = [node.operation for node in nodes]
     steps = [one for one in operations if isinstance(one, Step)]
     outside = [one for one in operations if isinstance(one, Outside)]

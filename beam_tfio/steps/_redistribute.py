@@ -22,7 +22,11 @@ class Redistribute(Step):
 
 
 class _Cutting(RunningStep):
-    """The pieces start small and grow, so that a small input is spread and a big one is cheap."""
+    """Cuts blocks into pieces, whose size doubles at intervals.
+
+    Small pieces at first let even a small input reach many workers. Larger pieces later keep the
+    number of shuffled elements low for a large input.
+    """
 
     def __init__(self) -> None:
         self._pieces = 0

@@ -33,6 +33,7 @@ class Duties:
     counts_good_rows: bool = True
     """False if a later step of the same budget counts the same rows."""
     has_new_failures: bool = True
+    """False if the step only counts failures that earlier steps have already reported."""
     watched_names: tuple[NamedColumns, ...] = ()
     notes_types: bool = False
     notes_engines: bool = False
@@ -78,7 +79,8 @@ class Reporter:
             if self._duties.has_new_failures:
                 count("rows_failed")
             self._failures += 1
-            budget.judge_count(self._failures, failure)  # Long before the total is known.
+            # Fail early if this bundle alone exceeds max_errors.
+            budget.judge_count(self._failures, failure)
             yield Output(FAILURES, failure, result.context)
         needs_good_rows = self._duties.counts_good_rows and result.good_rows
         if result.failures or needs_good_rows:

@@ -8,9 +8,11 @@ bucket is a range of places that fits in memory. It takes two groupings, which t
 2. `scatter` gives each further copy of a row a new place, and deals a group's rows out to buckets.
 3. `Shuffle.sort` puts one bucket in order.
 
-Dealing costs a fixed amount for each piece that it makes. A group covers only its own share of the
-buckets, so the pieces stay few as the input grows. But the new places of copies lie anywhere. In a
-large input, copies therefore take a detour through the group of their new place.
+Dealing splits a block into one piece for each destination, and each piece has a fixed cost. A group
+overlaps only some of the buckets, so step 2 makes few pieces even for a large input. Duplicate rows
+are the exception, because their new places can be in any bucket. So when there are more buckets
+than groups, duplicates take a detour: they go first to the group that covers their new place, and
+`to_buckets` deals them out from there.
 """
 
 import copy
@@ -95,7 +97,7 @@ class Shuffle(Step):
             yield block
 
     def blocks_of(self, rows: Block, order: Indices) -> Iterator[tuple[Block, float]]:
-        """Each block of a bucket's output, with the share of that output which is then done."""
+        """Yields each output block of a bucket, with the fraction of the bucket output so far."""
         for start in range(0, len(order), BLOCK_ROWS):
             block = rows.take(order[start : start + BLOCK_ROWS])
             yield block, (start + len(block)) / len(order)
@@ -105,7 +107,7 @@ class Shuffle(Step):
 class Piece:
     rows: Block
     hashes: Hashes
-    """Those of the rows and the seed. After `scatter`, the rows' places."""
+    """A hash of each row's content and the seed. After `scatter`, each row's place instead."""
     buckets: int = 0
 
     @property
@@ -121,7 +123,7 @@ class _Hashing(RunningStep):
 
     def __init__(self, step: Shuffle) -> None:
         self._step = step
-        # Each piece has a fixed cost, which cutting small ones again would multiply.
+        # Small blocks are joined before they are dealt out, or each would become many tiny pieces.
         self._held = Grouper(_PIECE_BYTES, belong_together=_are_alike)
         self._context = Context()
 
@@ -150,11 +152,11 @@ class Dealt(NamedTuple):
     key: int
     piece: Piece
     is_detour: bool
-    """If so, the key is a group, and `to_buckets` takes the piece from there. If not, a bucket."""
+    """If True, `key` is a group and the piece goes on to `to_buckets`. Otherwise it is a bucket."""
 
 
 def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[Dealt]:
-    """Takes the pieces of one group."""
+    """Gives each row of one group its final place, and deals the rows out to buckets."""
     buckets = 1 + total_bytes // _BUCKET_BYTES
     counter = CopyCounter()
     for rows, hashes in _in_large_pieces(pieces):
@@ -169,7 +171,7 @@ def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[
 
 
 def to_buckets(pieces: Iterable[Piece], total_bytes: int) -> Iterator[tuple[int, Piece]]:
-    """Takes the copies whose new places lie in one group."""
+    """Ends the detour: deals the duplicate rows that were sent to one group out to buckets."""
     buckets = 1 + total_bytes // _BUCKET_BYTES
     for rows, places in _in_large_pieces(pieces):
         yield from _dealt(Piece(rows, places, buckets), buckets)
@@ -180,8 +182,12 @@ def _are_alike(first: Piece, second: Piece) -> bool:
 
 
 def _dealt(piece: Piece, ranges: int, places: Hashes | None = None) -> Iterator[tuple[int, Piece]]:
-    """Cuts a piece by equal ranges of places. So the number of ranges does not change the order."""
+    """Splits a piece among equal ranges of places, and yields `(range index, its rows)`.
+
+    The ranges are contiguous, so their number does not affect the final order of the rows.
+    """
     places = piece.hashes if places is None else places
+    # This is about `places * ranges / 2**64`. Using only the top 32 bits avoids an overflow.
     keys = (places >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
     order = np.argsort(keys, kind="stable")
     for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):

@@ -101,7 +101,7 @@ class Split(_ByHash):
 
     @property
     def outputs(self) -> Sequence[str]:
-        # By number, since a set may be called like one of the outputs that every step has.
+        # The outputs are numbered, because a user's name could clash with "failures" or "findings".
         return [f"set{number}" for number in range(len(self._fractions))]
 
     def arrange(self, outputs: Sequence[T]) -> dict[str, T]:

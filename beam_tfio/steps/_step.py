@@ -51,7 +51,7 @@ class Description:
     is_typed: bool = False
     """Whether they arrive in blocks that have their own schema, and not as plain dicts or bytes."""
     awaits_survey: bool = False
-    """Whether the workers find the types in full before the first element comes."""
+    """Whether the workers work out the types in a pass that ends before any element arrives."""
     shown_by: TypesShownBy = TypesShownBy.NOTHING
     shares: tuple[Share, ...] = ()
     """The splits and samples that they have been through."""
@@ -82,7 +82,7 @@ class Result(NamedTuple):
     failures: Sequence[Failure] = ()
     output: str = MAIN
     engines: frozenset[str] = frozenset()
-    """Those that have run the step's models so far."""
+    """The inference engines that have run the step's models so far."""
 
 
 class NamedColumns(NamedTuple):
@@ -96,14 +96,14 @@ class NamedColumns(NamedTuple):
 
 
 class Workers(NamedTuple):
-    """What the runner says of those who will run a step."""
+    """What is known about the workers that will run a step."""
 
     parallelism: int = 1
     """About how many bundles will run at once."""
     cores_each: int | None = None
     """One process's share of its machine's cores, if it has to share them."""
     share: OneForEachMachine | None = None
-    """How a machine's processes can use one object."""
+    """A function that shares one object, such as a model, among a machine's processes."""
 
 
 class RunningStep(ABC):
@@ -154,7 +154,7 @@ class Step(ABC):
         return (MAIN,)
 
     def arrange(self, outputs: Sequence[Any]) -> Any:
-        """Takes something for each output, and gives what the user gets."""
+        """Turns a list with a value for each output into the transform's result, such as a dict."""
         return outputs[0]
 
     @property
@@ -167,11 +167,11 @@ class Step(ABC):
         """With `is_tolerant`, a bad row becomes a failure. Otherwise it raises."""
 
     def prelude(self, given: Description) -> "Step | None":
-        """A step that such input must go through first."""
+        """A step to insert before this one, if the given input needs it."""
         return None
 
     def fitted_to(self, given: Description) -> "Step":
-        """The step as it runs on this input, for one whose defaults depend on that."""
+        """Returns the step to run on this input. Override it if defaults depend on the input."""
         return self
 
     def for_workers(self, workers: Workers) -> "Step":
@@ -228,7 +228,7 @@ class Step(ABC):
         return None
 
     def shown(self) -> dict[str, object]:
-        """What a runner's console shows of it."""
+        """The step's display data, which a runner's console shows."""
         return {}
 
 
@@ -249,7 +249,7 @@ class BlockStep(Step):
 
 
 class ColumnStep(BlockStep):
-    """A step on columns. Its output's types are found by trying it on no rows."""
+    """A step on columns. Its output's types are found by applying it to an empty batch."""
 
     verb = "evaluate"
 
@@ -278,7 +278,10 @@ class _RunningBlockStep(RunningStep):
 def result_of(
     part: Block, outcome: Block | Exception, context: Context, verb: str, *, is_tolerant: bool
 ) -> Result:
-    """Takes some rows with what they became, or one row with its error."""
+    """Builds the Result for the input rows `part`.
+
+    `outcome` is their output block. If it is an error instead, `part` is the row that caused it.
+    """
     if isinstance(outcome, Block):
         return Result(context, [outcome], good_rows=len(part))
     if not len(part):

@@ -52,6 +52,7 @@ class _Tracing(RunningStep):
     def __init__(self, partition_by: Sequence[str]) -> None:
         self._partition_by = partition_by
         self._folders: dict[str, set[str]] | None = {}
+        """For each input file, its rows' partition folders. None once a row could not be traced."""
         self._context = Context()
 
     def process(self, block: Block, context: Context) -> Iterable[Result]:
@@ -82,9 +83,12 @@ class _Tracing(RunningStep):
             by_file.setdefault(file, set())
         if not self._partition_by:
             return
+        # Each row's (file, folder) pair is encoded as `file index * len(folders) + folder index`,
+        # so that NumPy can find the distinct pairs. With one file, that is just the folder index.
         folders, pairs = folders_of_rows(block, self._partition_by)
         if len(files) > 1:
             numbers = {file: number for number, file in enumerate(files)}
             pairs = pairs + len(folders) * np.array([numbers[file] for file in each_file])
         for pair in np.unique(pairs).tolist():
-            by_file[files[pair // len(folders)]].add(folders[pair % len(folders)])
+            file_index, folder_index = divmod(pair, len(folders))
+            by_file[files[file_index]].add(folders[folder_index])

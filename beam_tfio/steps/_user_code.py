@@ -34,9 +34,12 @@ def names_in(code: CodeType) -> set[str]:
 
 
 def imports_in(code: CodeType, package: str | None = None) -> set[str]:
-    """The top-level modules that it imports. One that is not found may be relative to `package`."""
-    steps = (step for part in _parts(code) for step in dis.get_instructions(part))
-    tops = {top_of(step.argval) for step in steps if step.opname == "IMPORT_NAME"}
+    """The top-level modules that the code imports.
+
+    A name that cannot be found is taken to be a relative import within `package`, if one is given.
+    """
+    instructions = (one for part in _parts(code) for one in dis.get_instructions(part))
+    tops = {top_of(one.argval) for one in instructions if one.opname == "IMPORT_NAME"}
     return {top_of(package) if package and not _is_found(top) else top for top in tops}
 
 
@@ -71,6 +74,11 @@ def _files_of(top: str) -> list[Path]:
         spec = None
     if spec is None:
         return []
-    places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+    if spec.submodule_search_locations:
+        places = list(spec.submodule_search_locations)
+    elif spec.has_location:
+        places = [str(spec.origin)]
+    else:
+        return []
     own = [Path(p) for p in places if not is_installed({"__name__": top, "__file__": p})]
     return [file for p in own for file in ([p] if p.is_file() else sorted(p.rglob("*.py")))]

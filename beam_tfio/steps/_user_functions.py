@@ -1,4 +1,9 @@
-"""Loading the function that `--map` names."""
+"""Loading the function that `--map` names.
+
+Remote workers can import an installed module, but they do not have a file from the user's own
+directory. For such a file, `load_function` returns a small class that carries the source text. A
+worker instantiates the class, which runs the source and returns the real function.
+"""
 
 import importlib
 import inspect
@@ -22,7 +27,7 @@ def load_function(reference: str) -> Any:
     directory = Path(where).resolve().parent if is_file else Path.cwd()
     if str(directory) not in sys.path:
         sys.path.append(str(directory))
-        # For the modules that it imports in turn, in the workers on this machine.
+        # Local worker processes inherit this, and so can import the module's neighbours.
         paths = [os.environ.get("PYTHONPATH"), str(directory)]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     try:
@@ -37,7 +42,8 @@ def load_function(reference: str) -> Any:
         return function
     source = _Source(module.__name__, str(module.__file__), inspect.getsource(module))
 
-    # MapBatches builds a class once in each worker, and there it becomes the function.
+    # MapBatches instantiates a class in each worker. With `build` as the class's `__new__`, that
+    # returns the user's function, or an instance of the user's class.
     def build(_: type) -> Any:
         found = getattr(source.module(), name)
         return found() if inspect.isclass(found) else found

@@ -69,7 +69,8 @@ class EncodeShards(StoringStep):
         return Description(is_typed=True, is_bounded=given.is_bounded)
 
     def attempts(self, function: Callable[[Block], Block], block: Block) -> Attempts:
-        # A block that is dealt out to several shards must still cover all of its rank.
+        # With num_shards, a shuffled row's shard is computed from the block's rank and the row's
+        # position in the block. Each part would inherit the whole rank, so the block is not split.
         parts = [block] if self._destination.num_shards else in_usual_sizes(block)
         for part in parts:
             yield from timed("writing_us", super().attempts(function, part))
@@ -113,7 +114,8 @@ class WriteShards(Step):
 class Writing(RunningStep):
     """Writes a bundle with one writer, so that one shard's upload does not hold up the next.
 
-    The shards come in runs. A run of shuffled rows ends where the next block does not follow it.
+    A run is a series of shards whose rows are consecutive in the output. For shuffled rows, a new
+    run starts when a block's rank does not continue the previous block's, or asks for a new shard.
     """
 
     def __init__(self, destination: Destination) -> None:
@@ -139,14 +141,14 @@ class Writing(RunningStep):
             self._writer.write(block)
 
     def end_run(self, order: float) -> None:
-        """The shards since the last call get their final numbers in this order."""
+        """Ends the current run. `order` is its shards' sort key for the final numbering."""
         with timing("writing_us"):
             self._writer.end_run()
         self._orders += [order] * (self._writer.shards_ended - len(self._orders))
 
     def finish(self) -> Iterable[Result]:
         self.end_run(self._run_start)
-        # The time goes along, so that one bundle's shards keep their order in the final names.
+        # The time is part of the sort key, so that shards of different bundles are not interleaved.
         now = time.time_ns()
         written = [
             WrittenShard((self._orders[index], now, index), shard)

@@ -3,6 +3,11 @@
 Each pipeline has one BeamGraph. Our transforms ask it for the stream of their input, add steps to
 that, and ask it for the PCollections of the new streams. A PCollection that one of ours gave is
 known. For any other, `stream_of` looks back through the user's own steps until it meets ours.
+
+Column types that are known only once the job runs are called late types. They travel as side
+inputs, and are of two kinds. "Found" types come from a survey, which ends before the first row
+arrives, so any step can wait for them. "Shown" types come from the blocks as they pass, so only a
+commit can wait for them.
 """
 
 import functools
@@ -42,7 +47,8 @@ from beam_tfio.transforms.runners._internals import step_before, unique_label
 
 
 def graph_of(pipeline: beam.Pipeline) -> "BeamGraph":
-    # It refers to the pipeline's own PCollections, so a table of all pipelines would never let go.
+    # The graph is stored on the pipeline. It refers back to the pipeline through its PCollections,
+    # so even a weak dictionary of graphs would keep every pipeline alive.
     if "_beam_tfio_graph" not in vars(pipeline):
         vars(pipeline)["_beam_tfio_graph"] = BeamGraph(pipeline)
     graph: BeamGraph = vars(pipeline)["_beam_tfio_graph"]
@@ -87,7 +93,8 @@ class BeamGraph:
                 tuple(self._streams[one] for one in before.inputs),
                 side_inputs=tuple(self._streams[one] for one in before.side_inputs),
             )
-            # Now, since a long chain of steps would overflow the stack later.
+            # Fill the cache now. Doing it later would recurse through the whole chain of steps,
+            # which can overflow the stack.
             _ = node.descriptions
             self._outputs[node] = {MAIN: current}
             self._show(node.stream, current)
@@ -100,7 +107,7 @@ class BeamGraph:
                 self.note(node, self._expand(node, side_inputs if node.side_inputs else None))
 
     def note(self, node: Node, outputs: Outputs) -> None:
-        """Takes what a node's Beam steps give."""
+        """Records a node's output PCollections, and adds the check of its column names."""
         self._outputs[node] = outputs
         if watched := node.duties.watched_names:
             names = total_of(in_global_window(outputs[FINDINGS]), combined)
@@ -143,7 +150,10 @@ class BeamGraph:
         return self._late(stream, is_shown=False)
 
     def types_shown(self, stream: Stream) -> PCollection | None:
-        """The same, if only the blocks can show them. Only a commit can wait for these."""
+        """KnownTypes to be merged, if they are learnt from the blocks as those pass.
+
+        They are complete only after the last block, so only a commit can wait for them.
+        """
         if stream.description.shown_by is TypesShownBy.NOTHING:
             return None
         return self._late(stream, is_shown=True)
@@ -187,7 +197,8 @@ class BeamGraph:
     def _side_inputs_of(self, node: Node, own: Mapping[str, Any]) -> dict[str, Any]:
         given = {SIDE_INPUT_PREFIX + name: view for name, view in own.items()}
         (rows,) = node.inputs
-        # Only if need be, as a side input keeps the runner from fusing the steps around it.
+        # Typed blocks carry their own schema, so they skip this side input, which would keep the
+        # runner from fusing the steps around it.
         late_types = None if rows.description.is_typed else self.types_found(rows)
         if late_types:
             given[LATE_TYPES] = beam.pvalue.AsList(late_types)
@@ -222,7 +233,7 @@ class BeamGraph:
         return beam.typehints.Tuple[pair[0], value] if len(pair) == 2 else Any
 
     def _late(self, stream: Stream, *, is_shown: bool) -> PCollection:
-        """Its steps are added only when somebody asks."""
+        """The stream's late types. The Beam steps that compute them are added on the first call."""
         if (stream, is_shown) not in self._late_types:
             self.add([stream])
             node = stream.node

@@ -31,7 +31,7 @@ class _Gate(beam.DoFn):
 
     def __init__(self) -> None:
         self.late_budgets: list[tuple[list[int], Budget]] = []
-        """Each with the positions of the side inputs that it counts."""
+        """(positions of the side inputs whose failures it counts, budget), for each budget."""
 
     def process(self, _: bytes, *side_inputs: list[Any]) -> None:
         for positions, budget in self.late_budgets:
@@ -51,7 +51,7 @@ class JobChecks:
     def __init__(self) -> None:
         self._verdicts: dict[Node, list[PCollection]] = defaultdict(list)
         self._totals: dict[Node, Callable[[], PCollection]] = {}
-        """For each JoinFailures. Its steps are added only if it is called."""
+        """For each JoinFailures, a cached function that adds the steps to total its findings."""
         self._sinks: list[_WaitingSink] = []
 
     def add(
@@ -59,7 +59,7 @@ class JobChecks:
     ) -> PCollection | None:
         """Fails the job if `judge` raises, before any sink commits rows that came through `about`.
 
-        Returns the verdict, unless there is no end to wait for.
+        Returns the verdict, or None for unbounded totals, which a sink could never wait for.
         """
         label = unique_label(totals.pipeline, "Check")
         verdict = totals | label >> beam.Map(lambda total: judge(total))
@@ -71,7 +71,10 @@ class JobChecks:
         return verdict
 
     def add_budget(self, failures: Node, findings: PCollection) -> PCollection | None:
-        """Takes a JoinFailures, and the findings of its steps."""
+        """Adds the check of the budget that the steps behind a JoinFailures node share.
+
+        Returns the verdict, or None if the budget has no limit or the findings are unbounded.
+        """
         steps = [stream.node for stream in failures.inputs]
         budget = steps[0].duties.budget
         assert budget is not None
@@ -92,7 +95,10 @@ class JobChecks:
     def before_commit(
         self, pipeline: beam.Pipeline, streams: Sequence[Stream], *, expects_budgets: bool
     ) -> list[PCollection]:
-        """What a sink of these streams must wait for. `expects_budgets` says that more may come."""
+        """The PCollections that a sink of these streams must wait for before it commits.
+
+        `expects_budgets` is True if the user may still apply an ErrorBudget after this sink.
+        """
         fed_by = dict.fromkeys(nodes_behind(streams, with_side_inputs=True))
         verdicts = list(dict.fromkeys(one for node in fed_by for one in self._verdicts[node]))
         if not expects_budgets or not any(node.duties.budget for node in fed_by):
@@ -131,7 +137,10 @@ def _parts_of(together: Stream) -> list[Node]:
 
 
 def _steps_that_failed(failures: Iterable[Stream]) -> list[Node]:
-    """A user may have filtered or joined the failures on their way here."""
+    """The steps that these failures first came from.
+
+    This searches upstream, because the user may have filtered or joined the failures since.
+    """
     found = []
     waiting = list(failures)
     while waiting:

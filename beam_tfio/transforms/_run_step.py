@@ -4,8 +4,9 @@ It gathers single elements into blocks, and passes blocks on as they are. Elemen
 timestamps or windows never share a block, and each result gets the time of the rows that it came from.
 It yields blocks as plain elements, since Beam would lose a batch that `finish_bundle` yields.
 
-For each element, Beam works out whatever `process` asks for, and a window costs as much as all of our
-own work on a small row. So two subclasses ask for less, where that is all that they need.
+Beam computes every parameter that `process` declares, for every element. The window parameter alone
+costs as much as all of our own work on a small row. So `_RunInGlobalWindow` leaves out the window,
+and `_RunWithoutTime` leaves out the timestamp and the pane as well.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

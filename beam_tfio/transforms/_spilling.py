@@ -1,4 +1,9 @@
-"""Keeping values on disk while they cross a shuffle, on the runners that would hold them in memory."""
+"""Keeping values on disk while they cross a shuffle, on the runners that would hold them in memory.
+
+Before the shuffle, `_Spill` appends each key's values to a local file, and emits only a reference
+to that file. After the shuffle, `values_in` reads the values back and deletes the file. This needs
+workers that share one disk, so on any other runner the values cross the shuffle unchanged.
+"""
 
 import atexit
 import contextlib
@@ -40,7 +45,10 @@ class _Spilled:
 def spilled(
     pairs: PCollection, label: str, key_type: type, size_of: Callable[[Any], int] | None = None
 ) -> PCollection:
-    """Takes bounded `(key, value)` pairs. Give the new values to `values_in`, once."""
+    """Replaces the values of bounded `(key, value)` pairs with references to files, if it can.
+
+    Read each new value with `values_in`, and only once, because reading deletes the file.
+    """
     if not shares_our_disk(pairs.pipeline):
         return pairs
     step = beam.ParDo(_Spill(_own_directory(), size_of or (lambda value: value.nbytes)))
@@ -65,6 +73,7 @@ def fetch_back(path: Path) -> Any:
 
 
 def values_in(parcels: Iterable[Any]) -> Iterator[Any]:
+    """Yields the original values behind those that `spilled` or `grouped` gave."""
     for parcel in parcels:
         if not isinstance(parcel, _Spilled):
             yield parcel
@@ -112,7 +121,11 @@ class _Spill(beam.DoFn):
             yield time.stamp((key, _Spilled(content, rank)))
 
     def _store(self) -> None:
-        """Appends to one file for each key. New files each time would grow with the input squared."""
+        """Appends the buffered values to one file for each key.
+
+        The numbers of keys and of calls both grow with the input. With new files in each call, the
+        number of files would grow quadratically.
+        """
         held = self._held
         self._held = defaultdict(list)
         self._nbytes = 0
@@ -137,8 +150,11 @@ def _own_directory() -> Path:
             with contextlib.suppress(Timeout, OSError), lock:
                 shutil.rmtree(other.parent)
         directory = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        _OWN.append((directory, FileLock(directory / "lock", thread_local=False)))
-        _OWN[-1][1].acquire()
+        own_lock = FileLock(directory / "lock", thread_local=False)
+        _OWN.append((directory, own_lock))
+        own_lock.acquire()
+        # Other processes remove a directory that has this marker and a free lock. So the marker is
+        # made only once the lock is held.
         (directory / "in-use").touch()
         atexit.register(shutil.rmtree, directory, ignore_errors=True)
     return _OWN[-1][0]

@@ -57,7 +57,7 @@ class ErrorBudget(JobTransform):
         self._max_errors = max_errors
 
     def __ror__(self, failures: Any, label: str | None = None) -> Any:
-        # Beam takes a list for elements, and would run a pipeline of its own on them.
+        # Beam would treat a list as input data and run a new pipeline on it. A tuple is safe.
         return super().__ror__(tuple(failures) if isinstance(failures, list) else failures, label)
 
     def add_to(self, failures: Stream | tuple[Stream, ...]) -> Stream:

@@ -27,7 +27,7 @@ P = ParamSpec("P")
 
 class RowsAndFailures(NamedTuple):
     rows: Any
-    """From a sink, its paths."""
+    """The good rows, or for a sink, the paths that it wrote."""
     failures: Any
 
 
@@ -130,7 +130,7 @@ def transform_of(step_class: Callable[P, Step]) -> Callable[P, StepTransform]:
         self.side_views = {
             name: value for name, value in options.items() if isinstance(value, AsSideInput)
         }
-        # The step learns only that there is such an argument. Its value comes with each block.
+        # The step gets None for each side input. The real value arrives in each block's Context.
         self.step = make(*arguments, **options | dict.fromkeys(self.side_views))
 
     members = {"__init__": construct, "__doc__": step_class.__doc__, "__module__": "beam_tfio"}

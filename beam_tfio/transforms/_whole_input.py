@@ -89,7 +89,8 @@ def _limit(step: Limit, run: RunFirstPart) -> Outputs:
 def _redistribute(step: Redistribute, run: RunFirstPart) -> Outputs:
     pieces = run({MAIN: Block})[MAIN]
     if not pieces.is_bounded:
-        # Only a very large row makes a large piece, and a stream's shuffle may refuse that.
+        # A streaming runner may refuse to shuffle a large element, so large pieces skip the
+        # shuffle. They are rare: only a very large row makes one.
         by_size = beam.Partition(_one_if_large, 2)  # type: ignore[arg-type]
         usual, large = pieces | "BySize" >> by_size
         return {MAIN: (usual | ShuffleByKey(Block), large) | "Together" >> beam.Flatten()}

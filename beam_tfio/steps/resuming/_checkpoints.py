@@ -20,7 +20,11 @@ from beam_tfio.storage.shards._shard_names import ShardNames
 
 
 class Position(NamedTuple):
-    """A place in a task. Good rows and bad ones each come in a fixed order, however batched."""
+    """How far a task has got: a group of fragments, and the rows and failures read from it.
+
+    Rows and failures are counted separately. Each kind comes in a fixed order, but how the two
+    interleave can depend on the batching.
+    """
 
     group: int = 0
     rows: int = 0
@@ -40,8 +44,9 @@ class Checkpoint(NamedTuple):
 class Checkpoints:
     """A checkpoint is named for where it starts, so a task finds its own with no listing.
 
-    Attempts at a task may overlap, and replace each other's. Each checkpoint is sound by itself,
-    and only those that follow each other exactly count.
+    Two attempts at a task may run at once and overwrite each other's checkpoints. That is safe,
+    because each checkpoint is valid by itself, and `chain` uses one only if it starts exactly where
+    the previous one stopped.
     """
 
     def __init__(self, sets: Sequence[ShardNames]) -> None:

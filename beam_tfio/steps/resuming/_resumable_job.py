@@ -42,7 +42,7 @@ _LOG = logging.getLogger("beam_tfio")
 
 class DoneTask(NamedTuple):
     place: tuple[int, ...]
-    """The pieces of one file share its first number."""
+    """The task's position in the input. Tasks cut from one file have the same first number."""
     checkpoints: list[Checkpoint]
     read: list[ListedInput]
 
@@ -185,7 +185,10 @@ def _inputs_fingerprint(files: FileSet) -> str:
 
 
 def _facts(job: Job, scan: Scan, files: FileSet) -> dict[str, str]:
-    """All that shapes the output, by the words in which a change is reported."""
+    """Fingerprints of everything that affects the output.
+
+    Each key is the phrase that a warning uses to say that this fact has changed.
+    """
     first_files = itertools.islice(_versions_in(files), _FILES_NAMED_IN_FACTS)
     facts = {f"the input {one[0]}": fingerprint(one) for one in first_files}
     identities = defaultdict(list)
@@ -198,7 +201,7 @@ def _facts(job: Job, scan: Scan, files: FileSet) -> dict[str, str]:
             identities[step.name].append(identity)
         numbers[node] = len(numbers)
         inputs = [(numbers[stream.node], stream.output) for stream in node.inputs]
-        # A limit is left out, so that a job can go on with a higher one.
+        # The budget's limits are left out, so that a job can resume with a higher max_errors.
         shape.append((type(node.operation), inputs, node.duties.budget is not None))
     facts |= {f"the step {name}": fingerprint(parts) for name, parts in identities.items()}
     return facts | {

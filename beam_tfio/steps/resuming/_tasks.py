@@ -102,7 +102,8 @@ class TaskRunner:
         for item, position in items:
             started = time.monotonic()
             self._loop.pass_on(self._scan_node, reporter.outputs(scan_results(self._scan, [item])))
-            # A slow model can take far longer over one block than the interval.
+            # A slow model can take far longer over one block than the interval. So blocks are
+            # sliced, and the slice size is tuned until one takes 1/32 to 1/8 of the interval.
             share = (time.monotonic() - started) / self._interval
             if share < 1 / 32:
                 self._slice_rows = min(self._slice_rows * 2, _MOST_SLICE_ROWS)
@@ -115,7 +116,11 @@ class TaskRunner:
     def _items_from(
         self, start: Position, groups: list[list[Fragment]]
     ) -> Iterator[tuple[Item, Position]]:
-        """Each item with the position after it. A compressed file is read again from its start."""
+        """Yields each item after `start`, together with the position that follows the item.
+
+        The group that `start` lies in is read again from its beginning, and the rows and failures
+        that an earlier attempt has done are skipped.
+        """
         for index, group in enumerate(groups[start.group :], start.group):
             done = start if index == start.group else Position(index)
             rows = 0
@@ -128,8 +133,12 @@ class TaskRunner:
                         stop = min(rows, done.rows + self._slice_rows)
                         is_whole = (done.rows, stop) == (first, rows)
                         part = item if is_whole else item.slice(done.rows - first, stop - first)
-                        yield part, (done := done._replace(rows=stop))
+                        done = done._replace(rows=stop)
+                        yield part, done
                 elif isinstance(item, BlankRows):
                     count("blank_rows", item.rows)
-                elif (failures := failures + 1) > done.failures:
-                    yield item, (done := done._replace(failures=failures))
+                else:
+                    failures += 1
+                    if failures > done.failures:
+                        done = done._replace(failures=failures)
+                        yield item, done

@@ -1,4 +1,9 @@
-"""A logdir as an unbounded source. What has been read of each run is the DoFn's restriction."""
+"""A logdir as an unbounded source.
+
+`FollowLogdir` is a splittable DoFn whose restriction holds the state of each run's reader. Each
+call of `process` polls the logdir once. It claims a reader's new state before it emits that
+reader's rows, and at the end asks the runner to call it again after the poll interval.
+"""
 
 import pickle
 import time
@@ -22,13 +27,16 @@ from beam_tfio.events.reading._following import Polling, poll, warn_of_nothing
 @dataclass
 class _Progress:
     readers: dict[str, bytes] = field(default_factory=dict)
-    """Each run's reader, pickled, so that a checkpoint never sees one that is past its claim."""
+    """A pickled snapshot of each run's reader. A live reader could move past what was claimed."""
     last_data_at: float | None = None
     is_done: bool = False
 
 
 class _Tracker(RestrictionTracker):
-    """Tracks a followed logdir. A position is the readers that moved and when, or None at the end."""
+    """Tracks a followed logdir.
+
+    A position is `(pickled readers by run, time of the last data)`. Claiming None ends the stream.
+    """
 
     def __init__(self, progress: _Progress) -> None:
         self._progress = replace(progress, readers=dict(progress.readers))
@@ -78,7 +86,10 @@ _WATERMARK = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_
 
 
 class FollowLogdir(beam.DoFn):
-    """Stamps rows with the time of reading. By its own wall time, an old run would be late data."""
+    """Polls a logdir, and stamps the rows with the time at which they were read.
+
+    With the events' own wall times as timestamps, Beam would treat an old run as late data.
+    """
 
     def __init__(
         self,

@@ -58,7 +58,10 @@ class _ReadLogdir(beam.PTransform[Any, Any]):
         return begin.pipeline | beam.Impulse() | "FindRuns" >> find
 
     def _rows(self, begin: PBegin, row_type: Any, restarts: str | None = None) -> PCollection:
-        """With `restarts`, only scalars. A tag that no run has fails the job, before any commit."""
+        """Reads the selected summaries as rows. Only a reader of scalars passes `restarts`.
+
+        With `validate`, a tag that no run has fails the job before any sink commits.
+        """
         read = beam.FlatMap(_rows_and_tags, self._selection, self._reading, restarts)
         outputs = read.with_output_types(Block).with_outputs(_TAGS, main="blocks")
         blocks, tags = self._runs(begin) | "Spread" >> beam.Reshuffle() | "Read" >> outputs
@@ -224,7 +227,8 @@ def _find_in_element(
 ) -> Iterator[Any]:
     prefix, logdir = element if isinstance(element, tuple) else (None, element)
     location = location_of_element(logdir, storage_options)
-    # Beam has seen the file behind a FileMetadata, so its absence now is a loss.
+    # A pattern may match nothing. But a FileMetadata names a file that existed when Beam listed
+    # it, so finding nothing there is an error.
     was_seen = hasattr(logdir, "path") or hasattr(logdir, "metadata")
     runs = find_runs([location], allow_empty=not was_seen)
     if not runs:

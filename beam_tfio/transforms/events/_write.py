@@ -171,7 +171,7 @@ def _write_pane(
     if not payloads:  # Flink can fire a window's first pane again, empty, as it closes the window.
         return []
     count("records_written", len(payloads))
-    # TensorBoard takes a run's files in name order, so the window's end leads.
+    # TensorBoard reads a run's files in name order, so names are ordered by the window's end.
     end = math.ceil(window.end.micros / 1e6)
     name = f"{window.start.micros}-{pane.index:04d}"
     events = map(Event.FromString, payloads)

@@ -20,7 +20,11 @@ from beam_tfio.transforms._reporting import NAMESPACE
 
 
 class _Model:
-    """What RunInference holds. Shared across processes it is a proxy, so all is done in one call."""
+    """The model object that RunInference holds.
+
+    When processes share the model, they reach it through a proxy. So `predict` does all of the work
+    for a batch in one call.
+    """
 
     def __init__(self, scoring: Scoring) -> None:
         self._scoring = scoring
@@ -35,7 +39,8 @@ class _Model:
 
     def _own_step(self) -> LocalStep:
         if not hasattr(self._threads, "step"):
-            # No batch is known to be the last, so a field that one lacks is no error.
+            # The input is described as unbounded. A field that one batch lacks is then not an
+            # error, which is right because a later batch may have it.
             self._threads.step = LocalStep(Predict(self._scoring), Description(is_bounded=False))
         step: LocalStep = self._threads.step
         return step

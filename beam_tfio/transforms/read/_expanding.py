@@ -1,4 +1,11 @@
-"""The Beam steps of a scan: match, cut, settle the types, read."""
+"""The Beam steps of a scan.
+
+1. `Match` lists the files and groups them into tasks.
+2. With several workers, `spread` cuts large files and redistributes the tasks.
+3. If the column types must be inferred, each task is surveyed. The surveys are merged into one
+   schema, which every task then receives as a side input.
+4. The reader turns each task into blocks.
+"""
 
 import dataclasses
 import functools
@@ -42,8 +49,11 @@ def expand_scan(
         start = pipeline | beam.Impulse()
     else:
         is_one_table = scan.gives_rows and start.is_bounded and start.windowing.is_default()
-        alone = "Alone" >> beam.Map(lambda pattern: [pattern])
-        start |= "Together" >> ToList() if is_one_table else alone
+        # Match takes lists of patterns, and the files of one list share a schema.
+        if is_one_table:
+            start |= "Together" >> ToList()
+        else:
+            start |= "Alone" >> beam.Map(lambda pattern: [pattern])
     workers = parallelism(pipeline)
     match = beam.ParDo(Match(scan, pipeline, workers, is_one_table))
     on_match(match.fn)
@@ -120,7 +130,8 @@ class _Surveyed(NamedTuple):
 
 
 def _choose_types(surveys: Any) -> Any:
-    # In the files' order, which is the columns' order.
+    # Each item is `[task index, survey, task]`, from `_survey`. They are put in the files' order,
+    # because that decides the order of the columns.
     surveys = sorted(surveys, key=lambda survey: survey[0])
     surveys = [survey for survey in surveys if survey[2].types] or surveys
     task = surveys[0][2] if surveys else None

@@ -31,9 +31,10 @@ _MIN_ELEMENT_PART_BYTES = 64 << 20
 
 
 class Listing:
-    """Brings a scan's files to a worker, and never through the job's graph.
+    """Gives a worker a scan's list of files, without storing that list in the pipeline's graph.
 
-    Workers on this machine get a resolved scan's own list, on disk. Any others match the patterns.
+    If the files are already listed and the workers share our disk, the list is passed in a
+    temporary file. Otherwise the worker lists the files itself.
     """
 
     def __init__(self, scan: Scan, pipeline: beam.Pipeline) -> None:
@@ -77,7 +78,7 @@ class Match(beam.DoFn):
         self._is_one_table = is_one_table
 
     def follow(self, target: Target) -> None:
-        """Takes what the sink says of the output that `unseen_by` names."""
+        """Gives the scan the sink's full description of the output that `unseen_by` names."""
         self._scan = self._scan.following(target)
 
     def display_data(self) -> dict[str, object]:
@@ -90,7 +91,7 @@ class Match(beam.DoFn):
     def process(self, elements: Any) -> Iterator[Any]:
         scan = self._scan
         files = self._listing.files(scan) if self._listing else self._files_named_by(elements)
-        # The types come first, as a sync may need more files for them.
+        # The schema is settled first, because a sync may have to read more files once it is known.
         has_types = scan.gives_rows and (files.inputs or files.may_grow_with_types)
         schema = self._schema_of(files) if has_types else None
         start_reading(scan, files)
@@ -104,7 +105,7 @@ class Match(beam.DoFn):
             least = 0 if is_size_known else _MIN_ELEMENT_PART_BYTES
             part_bytes = max(files.part_bytes(self._workers), least)
         if types and files.has_pruned:
-            # The pruned files have a say in the types too.
+            # Pruned files are not read, but they are surveyed, so that pruning changes no type.
             for index, group in enumerate(files.groups_to_survey(self._workers)):
                 yield Task((index,), Fragments(group), part_bytes, None, types, is_read=False)
             types = None
@@ -112,7 +113,7 @@ class Match(beam.DoFn):
             yield Task((index,), Fragments(group), part_bytes, schema, types)
 
     def _schema_of(self, files: FileSet) -> pa.Schema | None:
-        """None leaves it to a survey."""
+        """The files' schema, or None if a later survey step must infer it."""
         scan = self._scan
         # In a stream, one element's files need not have every column.
         if scan.schema is not None and not (scan.may_need_survey and self._is_one_table):
@@ -130,7 +131,8 @@ class Match(beam.DoFn):
 
     def _files_named_by(self, elements: Iterable[object]) -> FileSet:
         patterns = [location_of_element(one, self._scan.storage_options) for one in elements]
-        # Beam has seen the file behind a FileMetadata, so its absence now is a loss.
+        # A pattern may match nothing. But a FileMetadata names a file that existed when Beam listed
+        # it, so finding nothing there is an error.
         pairs = zip(patterns, elements, strict=True)
         seen = {pattern.url for pattern, one in pairs if not isinstance(one, (str, os.PathLike))}
 

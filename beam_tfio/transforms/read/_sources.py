@@ -71,7 +71,11 @@ class Source(JobTransform):
         self.scan = scan.resolved()
 
     def settle_schema(self) -> None:
-        """Like `resolve`. But a sink has a say in which files `unseen_by` leaves, so those stay open."""
+        """Settles the schema now, as `resolve` does.
+
+        With `unseen_by`, the list of files stays unresolved, as it depends on a sink that has not
+        been applied yet.
+        """
         output = self.scan.options.unseen_by
         self.scan = self.scan.following(None)
         self.resolve()

@@ -1,4 +1,9 @@
-"""The work of reading any format: fragments in tasks, which a runner can divide while they run."""
+"""The work of reading any format: fragments in tasks, which a runner can divide while they run.
+
+A task's restriction is a `Span`, with one of two meanings. If the task is a single file whose
+reader can claim positions as it goes (`takes_claims`), the span is a range within that file. For
+any other task, it is a range of indices into the task's fragments, and each one is claimed whole.
+"""
 
 import dataclasses
 import pickle
@@ -26,7 +31,7 @@ _FRAGMENT_BYTES = 32 << 20
 
 
 class Fragments(list[Fragment]):
-    """A list that is pickled once. Beam pickles an element after every step, only to measure it."""
+    """A list that caches its pickle, since Beam pickles elements again to measure their size."""
 
     @lazy
     def _pickled(self) -> bytes:
@@ -96,7 +101,8 @@ class Task(HoldsSchemas):
         def claimed() -> Iterator[Fragment]:
             fragments = fetched(self.fragments[span.start : span.stop])
             for index, fragment in enumerate(fragments, span.start):
-                if claim(Boundary(0, index)) <= index:
+                stop = claim(Boundary(0, index))
+                if stop <= index:  # The runner has split off the remaining fragments.
                     return
                 yield fragment
 

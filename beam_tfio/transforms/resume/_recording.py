@@ -1,7 +1,8 @@
 """From the transforms that Resumable is given to a Job.
 
-Users join transforms with `|`, and Beam hands each such join to its pipeline's `apply`. So a small
-stand-in for the pipeline takes each transform's value there. No Beam step is ever built.
+Beam turns each `collection | transform` into a call of the pipeline's `apply`. `_Recorder` is a
+stand-in pipeline that overrides `apply`. It adds each transform to a graph of our own streams, and
+returns placeholder PCollections that carry those streams. No Beam step is ever built.
 """
 
 import copy
@@ -61,7 +62,10 @@ class _Recorder(beam.Pipeline):
         self.hints: dict[str, bytes] = {}
         self.jobs: list[Job] = []
         self.streams: list[Stream] = []
-        _ = self | steps if isinstance(steps, beam.PTransform) else steps(self)
+        if isinstance(steps, beam.PTransform):
+            _ = self | steps
+        else:
+            steps(self)
         if not self.jobs:
             raise OptionError(_WHAT_IT_TAKES)
         if len(self.jobs) > 1:
@@ -73,8 +77,10 @@ class _Recorder(beam.Pipeline):
         self.hints = merge_resource_hints(self.hints, transform.get_resource_hints())
         given = PBegin(self) if pvalueish is None or pvalueish is self else pvalueish
         if isinstance(transform, (JobTransform, beam.ParDo, beam.Flatten)):
-            result = self._value_of(transform, each_of(given, _Recorded, lambda one: one.stream))
-            return each_of(each_of(result, Stream, self._recorded), Job, self._note_job)
+            streams = each_of(given, _Recorded, lambda one: one.stream)
+            result = self._value_of(transform, streams)
+            with_placeholders = each_of(result, Stream, self._recorded)
+            return each_of(with_placeholders, Job, self._note_job)
         if has_several_outputs(transform):
             raise cannot_resume(transform.label, "it has several outputs; use Where or Split")
         result = transform.expand(given)  # A chain, or a composite of the user's.

@@ -29,7 +29,8 @@ class _BlockConverter(BatchConverter[Any, Any]):
         return ListBlock(list(elements))
 
     def explode_batch(self, batch: Block) -> Iterator[Any]:
-        return itertools.chain.from_iterable([batch])  # Opens it only if the elements are read.
+        # Unlike `iter(batch)`, this converts the block only when its first element is requested.
+        return itertools.chain.from_iterable([batch])
 
     def combine_batches(self, batches: Sequence[Block]) -> Block:
         return ListBlock([element for batch in batches for element in batch])
@@ -41,7 +42,10 @@ class _BlockConverter(BatchConverter[Any, Any]):
         return batch.nbytes
 
     def __eq__(self, producer: object) -> bool:
-        """Beam asks whether a consumer's converter equals the producer's. Ours take tables too."""
+        """Beam passes a batch on unconverted if the consumer's converter equals the producer's.
+
+        Our DoFns accept a pyarrow.Table as well as a Block, so both converters count as equal.
+        """
         return isinstance(producer, (_BlockConverter, _TableConverter))
 
     def __hash__(self) -> int:

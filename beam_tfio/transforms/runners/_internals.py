@@ -44,7 +44,7 @@ class StepBefore(NamedTuple):
     side_inputs: list[PCollection]
     keeps_elements: bool
     logic: object = None
-    """As Outside has it."""
+    """The value for `Outside.logic`."""
 
 
 def step_before(collection: PCollection) -> StepBefore:
@@ -92,7 +92,7 @@ def unique_label(pipeline: beam.Pipeline, label: str) -> str:
 
 
 def hide_rebatching_warning(batch_type: type) -> None:
-    """Hides Beam's warning that it converts such batches by element, which it then does not."""
+    """Hides Beam's warning that these batches are rebatched element by element. They are not."""
     warnings.filterwarnings(
         "ignore", f"(?s)Input to operation .* rebatched from type {batch_type!r}"
     )

@@ -1,4 +1,9 @@
-"""The end of every bounded write: fixing the final names, then the commit."""
+"""The end of every bounded write: fixing the final names, then the commit.
+
+One step makes the plan. It takes the temporary shards, the types and the checks' verdicts as side
+inputs, so it runs only when all of them are complete. The plan then crosses a GroupByKey, which
+makes the runner store it, and a last step carries it out.
+"""
 
 import functools
 from collections import defaultdict
@@ -90,7 +95,8 @@ def plan_then_commit(
         pipeline
         | "Once" >> beam.Impulse()
         | "Plan" >> planning.with_output_types(tuple[int, Any])
-        # A retried commit must see the very same plan. A Reshuffle would add four steps to this.
+        # The shuffle stores the plan, so a retried commit sees the very same one. A Reshuffle would
+        # do that too, but with four more steps.
         | "Checkpoint" >> beam.GroupByKey()
         | "Commit" >> committing.with_output_types(str)
     )
@@ -114,7 +120,11 @@ class _Drop(Step, RunningStep):
 
 
 def _tell_readers(graph: BeamGraph, job: Job) -> None:
-    """A reader's `unseen_by` is only a prefix. The sink knows the steps, and what is to be done."""
+    """Gives each reader that has `unseen_by` the full description of the output.
+
+    The reader was given only a prefix. To choose its files, it also needs the job's recipe and
+    `if_exists`, which only the sink knows.
+    """
     for node, scan in zip(job.scan_nodes, job.pending.scans, strict=True):
         output = scan.options.unseen_by
         if output is None or output.sets:  # A command has told its reader all of that.
@@ -125,7 +135,7 @@ def _tell_readers(graph: BeamGraph, job: Job) -> None:
 
 
 def _side_inputs_of(graph: BeamGraph, job: Job) -> dict[str, list[Any]]:
-    """All that the plan waits for, by kind. `_plan` gets the same in the same order."""
+    """The plan's side inputs, by kind. Beam passes them as a flat list, which `_plan` regroups."""
     as_iter = beam.pvalue.AsIter
     as_list = beam.pvalue.AsList
     sides: dict[str, list[Any]] = defaultdict(list)

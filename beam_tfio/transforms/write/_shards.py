@@ -1,4 +1,8 @@
-"""From a sink's encoded blocks to its temporary shards."""
+"""From a sink's encoded blocks to its temporary shards.
+
+Without `num_shards`, each bundle writes shards of its own. With it, each block is divided among the
+shards, the pieces are grouped by shard, and each group is written as one shard.
+"""
 
 import itertools
 import random
@@ -66,10 +70,12 @@ class _ParkShuffled(beam.DoFn):
 
 
 def _continues(last: Any, new: Any) -> bool:
-    """Whether no other block can belong between these two in their shard."""
-    before = last[1].rank
-    after = new[1].rank
-    return bool(last[0] == new[0] and after.start in (before.start, before.stop))
+    """Whether two `(shard, block)` pairs are for one shard, with no block due between them."""
+    last_shard, last_block = last
+    new_shard, new_block = new
+    before = last_block.rank
+    after = new_block.rank
+    return bool(last_shard == new_shard and after.start in (before.start, before.stop))
 
 
 class _WriteGroups(beam.DoFn):
@@ -125,9 +131,11 @@ class _DealBlocks(beam.DoFn):
         if not rows:
             return
         if rank:
+            # Each row's place in the shuffled order, as a fraction from 0 to 1, decides its shard.
             places = rank.start + (rank.stop - rank.start) * (np.arange(rows) + 0.5) / rows
             shards, sizes = np.unique((places * self._shards).astype(int), return_counts=True)
         else:
+            # Every shard gets an equal part. The spare rows go round-robin, from `self._next` on.
             turns = np.arange(min(self._shards, rows))
             spare = rows % self._shards
             shards = (self._next + turns) % self._shards

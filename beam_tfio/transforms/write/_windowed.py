@@ -1,4 +1,10 @@
-"""The write that all sinks share, for unbounded input: one file for each window, shard and pane."""
+"""The write that all sinks share, for unbounded input: one file for each window, shard and pane.
+
+`_DealElements` assigns each element to a shard by its hash, and a GroupByKey collects each shard's
+pane. `_WritePane` writes the pane to a temporary file, claims its final name, and moves it there.
+The claim holds the job's id and the sum of the elements' hashes. Those let a retry, or a replay of
+the same input, replace its own file and no other job's.
+"""
 
 import dataclasses
 import functools
@@ -89,9 +95,10 @@ def _for_windows(destination: Destination) -> Destination:
 
 
 def job_id_of(pipeline: beam.Pipeline) -> beam.pvalue.AsSingleton:
-    """A side input that tells this job from its predecessor.
+    """A side input with an id that distinguishes this job from earlier jobs.
 
-    It is made as the job runs, since all jobs from one template share what was made before that.
+    The id is made while the job runs. One made while the pipeline is built would be the same for
+    all jobs that are launched from one template.
     """
     make_id = beam.Map(lambda _: new_run())
     return beam.pvalue.AsSingleton(pipeline | "Start" >> beam.Impulse() | "JobId" >> make_id)
@@ -133,7 +140,8 @@ class _DealElements(beam.DoFn):
         shard = hashed % self._shards
         yield shard, (hashed, element)
         if self._shards > 1 and window not in self._announced:
-            # Every shard hears of the window, so that it gets a file even if it gets no element.
+            # Send an empty marker to the other shards, so that each writes a file for this window
+            # even if it gets no element.
             if len(self._announced) < _REMEMBERED_WINDOWS:
                 self._announced.add(window)
             yield from ((other, ()) for other in range(self._shards) if other != shard)
@@ -169,6 +177,7 @@ class _WritePane(beam.DoFn):
 
         def elements() -> Iterator[Any]:
             nonlocal digest
+            # The filter drops the empty markers of `_DealElements`.
             for hashed, element in filter(None, itertools.chain([first], items)):
                 digest += hashed
                 yield element.fetch(names) if isinstance(element, Parked) else element
@@ -179,12 +188,12 @@ class _WritePane(beam.DoFn):
             else:
                 yield tagged(output.name, output.value)
         # The first pane has Beam's name. A later one must not take the place of an earlier one.
-        later = f"-pane-{pane.index}" if pane.index > 0 else ""
+        pane_suffix = f"-pane-{pane.index}" if pane.index > 0 else ""
+        # An empty first pane still gets a file. An empty later pane does not.
+        min_shards = 0 if pane_suffix else 1
         schema = destination.content.columns(self._types)
-        for shard in destination.format.complete(
-            closed_shards(writer), int(not later), names, schema
-        ):
-            name_with = functools.partial(self._name, key, window, later)
+        for shard in destination.format.complete(closed_shards(writer), min_shards, names, schema):
+            name_with = functools.partial(self._name, key, window, pane_suffix)
             claimant = Claimant(job, f"{digest:x}")
             try:
                 may_exist = destination.if_exists != "fail"

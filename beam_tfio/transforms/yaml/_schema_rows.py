@@ -129,8 +129,10 @@ class _Conversion(BlockStep):
 class _RowBlock(RowBatch):
     def __iter__(self) -> Iterator[Any]:
         columns = map(_python_values, self.columns.values())
-        fields = map(zip, itertools.repeat(list(self.columns)), zip(*columns, strict=True))
-        return (beam.pvalue.Row(**dict(pairs)) for pairs in fields)
+        values_by_row = zip(*columns, strict=True)
+        # For each row, this gives an iterator of (column name, value) pairs.
+        pairs_by_row = map(zip, itertools.repeat(list(self.columns)), values_by_row)
+        return (beam.pvalue.Row(**dict(pairs)) for pairs in pairs_by_row)
 
 
 def _to_rows(
@@ -185,7 +187,10 @@ def _hint(data_type: pa.DataType) -> Any:
 
 
 def python_type(leaf: pa.DataType) -> type | None:
-    """What a Beam schema holds such a value as, if it can. Its integers are signed."""
+    """The Python type for an Arrow type in a Beam schema, or None if there is none.
+
+    Beam's integers are signed, so there is none for uint64.
+    """
     if pa.types.is_integer(leaf):
         return None if leaf == pa.uint64() else int
     return float if pa.types.is_floating(leaf) else _PYTHON_TYPES.get(leaf)
