@@ -19,7 +19,11 @@ from beam_tfio.cli.events._arguments import add_events
 
 
 class _StoreOne(argparse.Action):
-    """Refuses a flag's second value, where argparse would drop the first in silence."""
+    """Stores a flag's value, and notices a second value, which argparse would take in silence.
+
+    `namespace.given` maps each such flag on the command line to its first value.
+    `namespace.overridden` holds the flags that got a different value later. `main` warns of them.
+    """
 
     def __call__(
         self,
@@ -77,7 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def idle_flags(arguments: argparse.Namespace) -> list[tuple[str, str]]:
-    """The given flags that others leave with no effect, each with the reason."""
+    """Returns (flag, reason) for each given flag that has no effect, because of other flags."""
     given = getattr(arguments, "given", {})
     if "--record-bytes" in given:
         idle = {"--input-format": "with --record-bytes"}

@@ -17,7 +17,7 @@ _MOST_REASONS = 10
 
 
 def is_up_to_date(source: Input, output: Output) -> bool:
-    """Says so, if an append or a sync has nothing to do."""
+    """Returns True, and prints a message, if an append or a sync has nothing to do."""
     comparison = source.comparison
     if comparison is None or comparison.to_read().any():
         return False

@@ -16,7 +16,7 @@ from beam_tfio.storage._location import StorageOptions
 def reading_options(
     arguments: Namespace, storage: StorageOptions, file_format: str | None = None, **more: Any
 ) -> InputOptions:
-    """The flags that have the names of a reader's options, and `more` of InputOptions' fields."""
+    """Builds InputOptions from the flags of the same names. `more` overrides single fields."""
     given = vars(arguments) | {
         "storage_options": storage,
         "partitioning": not arguments.no_partitioning,

@@ -56,7 +56,7 @@ def _if_exists(arguments: Namespace) -> str:
     return modes[given[0]] if given else FAIL
 
 
-def _refuse_what_cannot_go_on(arguments: Namespace) -> None:
+def _check_incremental_options(arguments: Namespace) -> None:
     """Refuses options that need all of the rows at once, in a job that resumes or appends."""
     flags: dict[str, object] = {"--limit": arguments.limit is not None}
     if arguments.resume:
@@ -127,7 +127,7 @@ def _refuse_what_needs_several_files(arguments: Namespace) -> None:
 def output_of(
     arguments: Namespace, file_format: str, default_codec: str, shard_bytes: int | None = None
 ) -> Output:
-    _refuse_what_cannot_go_on(arguments)
+    _check_incremental_options(arguments)
     if arguments.single_file:
         _refuse_what_needs_several_files(arguments)
         default_codec = "auto"  # It follows the file's name.

@@ -10,7 +10,9 @@ from beam_tfio.records._manifest import Manifest
 
 
 def makers_of(files: Iterable[InputFile | Manifest]) -> list[dict[str, Any]]:
-    return list(map(orjson.loads, dict.fromkeys(file.made_by for file in files if file.made_by)))
+    """Returns the distinct `made_by` documents of the files, parsed from JSON."""
+    distinct = dict.fromkeys(file.made_by for file in files if file.made_by)
+    return list(map(orjson.loads, distinct))
 
 
 def made_by_lines(

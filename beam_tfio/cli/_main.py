@@ -45,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return int(status or 0)
         except BeamTfioError as error:
+            # A FunctionError's later lines hold the output and traceback of the user's function.
             message, *trace = (
                 str(error).split("\n") if isinstance(error, FunctionError) else [str(error)]
             )
@@ -54,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             complain("error", "Interrupted.")
             return _INTERRUPTED
         except BrokenPipeError:
-            # The reader has what it wanted. Python would fail again when it flushes at exit.
+            # A program such as `head` has closed the pipe, which is no error. Point stdout at the
+            # null device, or Python would fail again when it flushes stdout at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0

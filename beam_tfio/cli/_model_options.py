@@ -27,11 +27,15 @@ def models_of(arguments: Namespace) -> tuple[Models, ModelOptions]:
             )
         for name, value in by_name(f"--{option}", given).items():
             (entries[name] if name else options)[option] = value
+    # A single model with no name is stored under "", and is returned as a bare URL.
     return urls.get("") or entries, options
 
 
 def _urls_by_name(texts: list[str]) -> dict[str, str]:
-    """Each model's URL. One of several with no name is called after its directory."""
+    """Maps each model's name to its URL.
+
+    An unnamed model is named after the end of its path. If it is the only model, its name is "".
+    """
     urls = {}
     for text in texts:
         named = None if os.path.exists(text) else _NAMED.fullmatch(text)
@@ -47,6 +51,7 @@ def _urls_by_name(texts: list[str]) -> dict[str, str]:
 
 
 def _for_model(text: str, urls: dict[str, str]) -> tuple[str, str]:
+    """Parses `[NAME=]VALUE` into (model name, value). The name is "" if the value is for all."""
     named = None if "" in urls else _NAMED.fullmatch(text)
     if named and named[1] not in urls:
         raise OptionError(

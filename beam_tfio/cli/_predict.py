@@ -111,6 +111,7 @@ def _show_plan(plan: Plan, feeds: dict[str, str]) -> None:
         f.name if f.type == pa.null() else f"{f.name} ({spell_type(f.type)})"
         for f in output_fields(plan)
     ]
+    # `columns` lists the model's outputs, then the top-k columns, then the columns about the model.
     fetched = [[spec.name, spec.type_text, columns.pop(0)] for spec in outputs.specs]
     columns = columns[: len(columns) - len(outputs.about_model)]
     if ranking := outputs.ranking:

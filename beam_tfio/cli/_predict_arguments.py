@@ -20,7 +20,11 @@ _JOB_LABELS = re.compile(r"[a-z][\w-]*=[\w-]*|\{.*\}", re.S)
 
 
 class _Labels(argparse.Action):
-    """Dataflow has a flag of the same name, which a Flex Template's launcher passes by itself."""
+    """Tells our --labels, a file of class names, from Dataflow's --labels, the job's labels.
+
+    A Flex Template's launcher adds Dataflow's flag by itself. A value that looks like `key=value`
+    or a JSON object, and is not a local path, is therefore passed on to Beam.
+    """
 
     def __call__(
         self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None

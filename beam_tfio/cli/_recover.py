@@ -14,7 +14,8 @@ from beam_tfio.storage.shards._job_records import stopped_jobs
 
 def recover_output(arguments: Namespace) -> None:
     prefix = Location(arguments.prefix, storage_options(arguments))
-    is_directory = (there := stat(prefix)) and there.is_directory
+    entry = stat(prefix)
+    is_directory = entry and entry.is_directory
     if not is_directory and not list_directory(prefix.parent):
         raise NoMatchError(
             f"There is nothing beside {prefix}. Give the prefix that the job had as its --output."
@@ -25,7 +26,8 @@ def recover_output(arguments: Namespace) -> None:
         say(f"Finished the commit of {plan.prefix}: {amount(len(plan.shards), 'new file')}.")
     beside = stopped_jobs(prefix.parent)
     jobs = [(prefix.parent, job) for job in beside if job["prefix"] == prefix.name]
-    jobs += [(prefix, job) for job in stopped_jobs(prefix)] if is_directory else []
+    if is_directory:
+        jobs += [(prefix, job) for job in stopped_jobs(prefix)]
     for directory, job in jobs:
         output = directory.child(job["prefix"])
         if arguments.discard:

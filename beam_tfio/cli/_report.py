@@ -12,6 +12,7 @@ from beam_tfio.records._manifest import manifest_of
 from beam_tfio.storage._listing import Listings
 from beam_tfio.storage.shards._shard_names import ShardNames
 
+# With more rows than this, an empty split is unlikely to be chance, and so gets a warning.
 _SURE_TO_FILL_ROWS = 100
 
 
@@ -29,8 +30,8 @@ def report(
     listings = Listings()
     has_splits = output.parts != ("",)
     sets = {part[1:] or "output": output.names(part) for part in output.parts}
-    rows_in = rows_written(output)
-    rows = {name: rows_in(names) for name, names in sets.items()}
+    rows_written_to = rows_written(output)
+    rows = {name: rows_written_to(names) for name, names in sets.items()}
     rows_out = sum(rows.values())
     if rows_out > _SURE_TO_FILL_ROWS and 0 in rows.values():
         complain(
@@ -38,7 +39,7 @@ def report(
             "A set got no rows. If the input is itself a set of a split by the same key, pass "
             "another --split-seed.",
         )
-    failed = rows_in(output.failure_names)
+    failed = rows_written_to(output.failure_names)
     read = counters["rows_read"] + counters["records_read"]
     facts = {"rows in": f"{rows_out + failed:,}"} if all_rows else {"rows read": f"{read:,}"}
     facts["rows out"] = f"{rows_out:,}"
@@ -111,9 +112,11 @@ def _place(names: ShardNames, output: Output, listings: Listings) -> str:
 def _time_split(outcome: Outcome, started: float) -> str:
     seconds = {name.removesuffix("_us"): us / 1e6 for name, us in outcome.counters.items()}
     load = seconds.get("model_load", 0)
-    # What sets a model up, apart from loading it, is TensorFlow's import.
-    parts = {"start-up": outcome.started - started + max(0, seconds.get("model_set_up", 0) - load)}
-    parts |= {"model load": load} if "model" in seconds else {}
+    # A model's set-up time is its load time plus TensorFlow's import, which counts as start-up.
+    import_seconds = max(0, seconds.get("model_set_up", 0) - load)
+    parts = {"start-up": outcome.started - started + import_seconds}
+    if "model" in seconds:
+        parts["model load"] = load
     for name in ("reading", "model", "checks", "writing"):
         if name in seconds:
             parts[name] = seconds[name]

@@ -7,10 +7,12 @@ from beam_tfio.storage._secrets import hide_url_secrets, is_secret_name
 
 # NAME= at the start of an argument or of its value, or JSON's "NAME":
 _SETTING = re.compile(r"""(?<![^=,{\s"'])([\w.-]+)(?:=|["']\s*:)""")
+# Maps each piece of the command line that holds a secret to the text that is shown in its place.
 _hidden: dict[str, str] = {}
 
 
 def note_secrets(arguments: Sequence[str]) -> None:
+    """Remembers the secrets in a command line, so that `without_secrets` can hide them."""
     _hidden.clear()
     for before, argument in zip(["", *arguments], arguments, strict=False):
         if re.fullmatch(r"--[\w.-]+", before) and is_secret_name(before):

@@ -21,11 +21,11 @@ from beam_tfio._user_output import only_users_output
 from beam_tfio.cli._secrets import without_secrets
 
 PROGRESS_SECONDS = 30.0
-# rich takes a millisecond for each line.
+# rich takes a millisecond for each line, so a longer table is only padded, and not wrapped.
 _MOST_FOLDED_LINES = 500
 _KEPT_UNTIL_EXIT: list[contextlib.ExitStack] = []
 _OWN_STREAMS: list[IO[str]] = []
-"""The last takes our messages in place of stderr, where the libraries write."""
+"""A stack of streams. Our messages go to the top one, so that stderr itself can be hidden."""
 
 
 def plain(text: object) -> str:
@@ -71,7 +71,7 @@ def print_table(
 
 
 def _folded(lines: list[list[str]], right: Sequence[int], *, has_headings: bool) -> list[str]:
-    """Long cells go on in the next line, within their columns."""
+    """Lays out a table for the terminal's width. A long cell wraps within its column."""
     table = Table(box=None, show_header=has_headings, pad_edge=False, header_style="bold")
     headings, *rows = lines if has_headings else [[""] * len(lines[0]), *lines]
     for index, heading in enumerate(headings):
@@ -123,7 +123,10 @@ def _progress_lines(of_total: str) -> Callable[[int], None]:
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function that advances a bar on stderr, or if that is a log, prints a line now and then."""
+    """Yields a function to call with each number of newly finished rows.
+
+    If stderr is a terminal, the function advances a bar. Otherwise it prints a line now and then.
+    """
     of_total = f" of {total:,}" if total else ""
     if not _own_stderr().isatty():
         yield _progress_lines(of_total)
@@ -154,7 +157,11 @@ class _Warnings(logging.Handler):
 
 @contextlib.contextmanager
 def own_messages_only(verbose: bool, *, has_report: bool, until_exit: bool) -> Iterator[None]:
-    """Hides the libraries' logs. `until_exit` is for Beam's threads, which log on after a failure."""
+    """Hides the libraries' logs, unless `verbose` is set.
+
+    With `has_report`, warnings that the closing report covers are hidden too. With `until_exit`,
+    the logs stay hidden after the block, because Beam's threads keep logging after a failure.
+    """
     with contextlib.ExitStack() as undo:
         if verbose:
             logging.basicConfig(level=logging.INFO)
@@ -202,7 +209,8 @@ def _libraries_stderr_hidden() -> Iterator[None]:
         _messages_to(real),
         only_users_output(real.fileno(), nowhere.fileno()),
     ):
-        # Or a warning of ours would show twice if it came while the user's function ran.
+        # stderr is visible while a user's function runs. If our warnings reached the root logger,
+        # one that was logged at that time would show twice.
         ours.propagate = False
         try:
             yield

@@ -11,7 +11,9 @@ from beam_tfio._errors import OptionError
 T = TypeVar("T")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+# A comma that starts the next NAME=VALUE pair, unlike a comma inside a value.
 _BEFORE_A_NAME = re.compile(r',(?=[^,="\]]+=)')
+# Storage options with such names stay text even if they look like numbers.
 _ALWAYS_TEXT = re.compile(r"key|secret|pass|user|project|account|id$", re.I)
 
 
@@ -50,12 +52,15 @@ def fields_by_input(text: str) -> list[tuple[str, str]]:
 
 def values_by_name(text: str) -> list[tuple[str, Any]]:
     """Parses `name=value` pairs. A value that is JSON is taken as such."""
-    values = [(name, _from_json(value), value) for name, value in _assignments(text)]
-    return [(n, _Number(typed) if type(v) is float else v) for n, v, typed in values]
+    values = []
+    for name, spelling in _assignments(text):
+        value = _from_json(spelling)
+        values.append((name, _Number(spelling) if type(value) is float else value))
+    return values
 
 
 class _Number(float):
-    """Keeps its spelling for an input of text, to which 1.10 is not 1.1."""
+    """A float that remembers its spelling. To a model input that takes text, 1.10 is not 1.1."""
 
     def __init__(self, text: str) -> None:
         self._text = text

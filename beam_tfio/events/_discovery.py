@@ -21,12 +21,14 @@ from beam_tfio.storage.shards._commit_plan import CommitEndedError, plan_family,
 ROOT_RUN = "."
 COMMIT_PREFIX = "events"
 """In a logdir, names the commit that covers all of its runs."""
-# A checkpoint's shards, which lie in many logdirs, are named `.data-00000-of-00001`.
+# Matches the names of record files, but not a checkpoint's shards (`.data-00000-of-00001`), which
+# lie in many logdirs.
 _RECORD_FILE = re.compile(r"(?<!\.data)-\d+-of-\d+|\.tfrecord", re.I)
 _MAX_DIRECTORIES_TO_GUESS = 200
-# From macOS and Hadoop, and the copies that rsync, gsutil and browsers have not finished.
+# Matches the side files of macOS and Hadoop, and unfinished copies by rsync, gsutil and browsers.
 _NEVER_A_LOG = re.compile(r"^\._|^\.events\.out\.|\.(crc|gstmp|_COPYING_|crdownload|part|partial)$")
-# A host's name could end so too, so the content decides.
+# Matches likely checksum and metadata files. An event file's name may end in a host name, which can
+# look the same, so the content decides.
 _MAYBE_A_SIDECAR = re.compile(
     r"^\.|:Zone\.Identifier$|\.(md5|sha\d+(sum)?|dvc|json|txt|csv|ya?ml|lock|meta(data)?|etag|aria2"
     r"|asc|sig|sagemaker-upload\w+)$"
@@ -53,7 +55,10 @@ def is_event_file(entry: Entry) -> bool:
 
 
 def find_runs(logdirs: Sequence[Location], *, allow_empty: bool = False) -> list[Run]:
-    """The runs, by name. Several logdirs count as parts of the directory that holds them all."""
+    """Returns the runs, sorted by name.
+
+    With several logdirs, a run's name is its path below their deepest common directory.
+    """
     roots: list[_Path] = []
     directories: dict[_Path, dict[str, Entry]] = {}
     for logdir, (root, files) in zip(logdirs, map_concurrently(_search, logdirs), strict=True):
@@ -154,7 +159,8 @@ def _path_of(directory: Location) -> _Path:
     """Its filesystem, then its segments: equal for two spellings of one directory."""
     if directory.is_local:
         return ("file", *filter(None, os.path.abspath(directory.path).split(os.sep)))
-    # The shown URL, since these parts can become a run's name. Outer links come first.
+    # The displayed URL is used, since its parts can become a run's name. A chained URL such as
+    # `zip://logs::s3://bucket/a.zip` is reversed, so that the archive comes before its content.
     links = [link for link in reversed(str(directory).split("::")) if not link.isalpha()]
     return tuple(part for link in links for part in re.split(r"://|/", link) if part)
 

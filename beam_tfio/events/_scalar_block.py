@@ -73,6 +73,7 @@ class ScalarBlock(Block):
         survives = np.ones(len(self), bool)
         for _, indices in self.by_tag():
             steps = self.steps[indices]
+            # For each point, this is the smallest step among that point and all later ones.
             least_from_here = np.minimum.accumulate(steps[::-1])[::-1]
             survives[indices[:-1]] = steps[:-1] < least_from_here[1:]
         return self.take(np.flatnonzero(survives))

@@ -30,6 +30,7 @@ class NameFilter:
     def __init__(self, names: NamePatterns, argument: str) -> None:
         self.patterns = listed(names, argument)
         globs = [fnmatch.translate(name.replace("[", "[[]")) for name in self.patterns or ()]
+        # "(?!)" never matches, so an empty list of names selects nothing.
         self._expression = re.compile("|".join(globs) or "(?!)")
 
     def __call__(self, name: str) -> bool:

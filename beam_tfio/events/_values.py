@@ -44,7 +44,10 @@ def tag_of(value: SummaryValue) -> str:
 
 
 def own_metadata(value: SummaryValue) -> SummaryMetadata | None:
-    """What the value itself says of its plugin. The fields older than tensors imply one."""
+    """Returns the metadata that the value carries, or None if it names no plugin.
+
+    The legacy fields, such as `simple_value`, each imply a plugin.
+    """
     implied = _IMPLIED_BY_FIELD.get(value.WhichOneof("value") or "")
     if implied is not None:
         return implied
@@ -52,20 +55,27 @@ def own_metadata(value: SummaryValue) -> SummaryMetadata | None:
 
 
 class TagMetadata:
-    """Some writers give a tag's metadata on its first event only, even across files."""
+    """Remembers each tag's first metadata.
+
+    Some writers put the metadata on a tag's first event only, and do not repeat it in later files.
+    """
 
     def __init__(self) -> None:
         self._first: dict[str, tuple[int, SummaryMetadata]] = {}
 
     def of(self, value: SummaryValue, position: int = 0) -> SummaryMetadata:
-        """Notes the value's own metadata, or recalls what came at or before `position`."""
+        """Returns the value's own metadata, or else the metadata remembered for its tag.
+
+        `position` is the record's index in the run. A reader may decode records out of order, so
+        metadata that was first seen after `position` does not apply.
+        """
         tag = tag_of(value)
         own = own_metadata(value)
         if own is None:
             since, first = self._first.get(tag, (0, _NO_METADATA))
             return first if since <= position else _NO_METADATA
         if tag not in self._first:
-            # A copy, because the part would keep its whole event alive.
+            # Store a copy, because a reference to a submessage keeps its whole event in memory.
             self._first[tag] = position, SummaryMetadata.FromString(own.SerializeToString())
         return own
 
@@ -107,6 +117,7 @@ def scalar_in(tensor: tensor_pb2.Tensor) -> float | None:
 
 
 def _array(tensor: tensor_pb2.Tensor, kinds: str) -> np.ndarray | None:
+    """Returns the tensor as an array, if it is valid and its numpy `dtype.kind` is in `kinds`."""
     try:
         array = to_array(tensor)
     except DataError:

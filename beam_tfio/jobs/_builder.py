@@ -18,7 +18,8 @@ from beam_tfio.steps._job import Job, write
 from beam_tfio.steps._running import Duties
 from beam_tfio.steps._step import BlockStep, Step
 
-# A step in which every row fails, however few there are, is a fault whatever the budget.
+# The share of a step's rows that may fail. It is just below 1, so a step in which every row fails
+# stops the job, even if the number of failures is within --max-errors.
 _ALL_BUT_ONE = 1 - 1e-12
 
 
@@ -28,7 +29,8 @@ class JobBuilder:
         self._output = output
         self._max_errors = max_errors
         self._channel = channel
-        # A job that can be resumed has the same steps whatever its budget, so that it can be raised.
+        # A resumable job always has the steps that set bad rows aside. Its steps then stay the same
+        # if the user resumes it with a higher --max-errors.
         self._is_tolerant = max_errors > 0 or output.checkpoint_interval is not None
         self._failures: list[Stream] = []
         self._progress: list[Stream] = []
@@ -106,7 +108,7 @@ class _FailureRows(BlockStep):
 
 def _row_of(failure: Failure) -> dict[str, Any]:
     file, offset = failure.source or (None, None)
-    # Under this name a record is always base64, and so is never mistaken for text.
+    # A field named `instance_bytes` is always written as base64, so it is never mistaken for text.
     name = "instance_bytes" if isinstance(failure.instance, bytes) else "instance"
     return {
         "source_file": file,

@@ -69,7 +69,8 @@ def convert_job(request: ConvertRequest, channel: Channel | None) -> Job:
     selection: list[Step] = []
     if by or not is_copy or output.partition_by:
         steps, selection = _row_steps(request, by)
-    # A key need not be written, so the columns are chosen after a split by keys.
+    # The --split-by columns may be left out of the output. If there are any, the output's columns
+    # are therefore selected after the split.
     before_split = [*steps, *options.thinning(), *([] if by else selection)]
     after_split = list(selection) if by else []
     if request.shuffle_seed is not None:
@@ -102,7 +103,10 @@ def check_convert(request: ConvertRequest) -> None:
 
 
 def _row_steps(request: ConvertRequest, by: list[str]) -> tuple[list[Step], list[Step]]:
-    """Narrows the input to the columns that are needed. Gives the steps, and the final choice."""
+    """Narrows the input to the columns that are needed, and tries the steps before the job runs.
+
+    Returns the user's steps, and separately the step (if any) that selects the output's columns.
+    """
     source = request.input
     options = request.rows
     unread = source.narrow_for(options, by)
@@ -111,6 +115,7 @@ def _row_steps(request: ConvertRequest, by: list[str]) -> tuple[list[Step], list
     first_rows = source.first_rows(with_values=options.has_function)
     trial = DryRun(first_rows, tolerant=request.max_errors > 0)
     steps = trial.ordered(options.steps)
+    # This Select and the one below only check that the --split-by and --partition-by columns exist.
     DryRun(trial.rows, tolerant=False).run([Select(by)])
     selection = trial.run(options.selection(unread))
     trial.run([Select(request.output.partition_by)])

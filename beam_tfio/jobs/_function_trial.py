@@ -30,7 +30,10 @@ class FunctionCrashError(FunctionError):
 
 
 class FunctionTrial:
-    """Starts its process for the first function. Later ones share it, as they share a worker."""
+    """Runs the functions in one child process, just as they will share a worker in the job.
+
+    The process starts when the first function is tried.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -82,7 +85,7 @@ class FunctionTrial:
         )
 
     def _with_output(self, message: str) -> str:
-        """The message, with what the function has printed after its first line."""
+        """Returns the message, with the function's output inserted below its first line."""
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _MOST_SHOWN_BYTES))
         printed = self._output.read().decode(errors="backslashreplace").splitlines()
         summary, *traceback = message.split("\n")
@@ -102,7 +105,8 @@ def _result_of(reference: str, rows: pa.Table) -> pa.Table | BaseException:
 
 
 def _serve() -> None:
-    # The function may use the standard streams itself.
+    # The function may read stdin or print, which would corrupt the pickles. So the protocol moves
+    # to copies of the two descriptors, stdin becomes empty, and stdout goes to stderr.
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)

@@ -55,7 +55,10 @@ class Input:
         self._schema: pa.Schema | None = None
 
     def follow(self, target: Target) -> None:
-        """From now on it reads only what that output needs. Call it before anything else."""
+        """Limits the input to the files that an append or a sync to `target` must read.
+
+        Call it before any other method.
+        """
         self._target = target
         self.comparison = compare(self._listing, target)
 
@@ -65,7 +68,7 @@ class Input:
 
     @lazy
     def _set(self) -> FileSet:
-        """Making it opens a file, which a job with nothing to do never needs."""
+        """This is lazy because making a FileSet opens a file, which an up-to-date job can skip."""
         files = FileSet(self._listing, self.comparison)
         files.warn_of_unused_options()
         return files
@@ -83,7 +86,7 @@ class Input:
 
     @property
     def outside_columns(self) -> set[str]:
-        """The columns that only the folders' names are known to hold."""
+        """The partition columns, from key=value folders, that no manifest lists as stored."""
         stored = [name for schema, _ in manifest_schemas(self.files) for name in schema.names]
         return set(self._set.partition_schema.names) - set(stored)
 
@@ -191,11 +194,14 @@ class Input:
         return scan.with_schema(self._stored_schema(), self._set)
 
     def would_leave_workers_idle(self, pipeline: beam.Pipeline) -> bool:
-        """Whether one file that cannot be cut is well over a worker's share, and a shuffle pays."""
+        """Whether the rows are worth redistributing, because one worker would read too many.
+
+        That is so if a file is well over a worker's share of the bytes, and will not be split.
+        """
         if is_on_this_machine(pipeline) and self._set.nbytes > _MAX_LOCAL_SHUFFLE_BYTES:
             return False
-        most = max(1.25 * self._set.nbytes / parallelism(pipeline), 1)
-        large = [file for file in self._set.inputs if (file.entry.size or 0) > most]
+        size_limit = max(1.25 * self._set.nbytes / parallelism(pipeline), 1)
+        large = [file for file in self._set.inputs if (file.entry.size or 0) > size_limit]
         return any(
             (f.entry.size or 0) < _MIN_WORTH_SPLITTING_BYTES or not is_splittable(f) for f in large
         )

@@ -106,9 +106,8 @@ class Output:
         """
         listings = Listings()
         sets = list(map(self.names, self.parts))
-        if (
-            self.if_exists == FAIL and not self.checkpoint_interval
-        ):  # That job knows its own output.
+        # A resumable job is exempt, because the existing output may be from its own earlier run.
+        if self.if_exists == FAIL and not self.checkpoint_interval:
             refuse_existing([*sets, self.failure_names], listings)
         has_folders = any(map(is_partition, listings[sets[0].directory]))
         if (
@@ -119,6 +118,8 @@ class Output:
             raise OptionError(
                 f"{self.prefix} is partitioned. Pass the same --partition-by, or write to another directory."
             )
+        # The earlier files fall into two groups. Those `in_place` may be the job's input, provided
+        # that the input has no other files. Those that are `removed` must not be in the input.
         in_place = [entry for names in sets for entry in names.existing(listings).values()]
         removed = list(self.failure_names.existing(listings).values())
         for file_format, names in self._other_endings():
@@ -126,7 +127,7 @@ class Output:
                 continue
             is_ours = names.manifest and listings.get(names.manifest)
             if is_ours and self.follows_input:
-                continue  # The ledger has judged it.
+                continue  # An append or a sync checks these shards against the ledger.
             if self.if_exists != REPLACE or not is_ours:
                 _LOG.warning("%s stays beside the new shards.", names.glob(listings))
             elif file_format != self.format:
@@ -143,7 +144,8 @@ class Output:
             in_place += [e for e in below if any(names.has_name(e.name) for names in sets)]
         if self.if_exists != FAIL:
             others, all_rows = self._shards_of_other_splits(listings)
-            # With only some of the sets as its input, the job would remove the rest for nothing.
+            # The other splits may be the job's input only if it reads all of the earlier rows.
+            # With only some of the splits as input, it would remove rows that it has not copied.
             is_whole = keeps_rows and len(_among(inputs, all_rows)) == len(all_rows)
             (in_place if is_whole else removed).extend(others)
         if self.follows_input:
@@ -189,7 +191,11 @@ class Output:
         }
 
     def _shards_of_other_splits(self, listings: Listings) -> tuple[list[Entry], list[Entry]]:
-        """The earlier shards of sets that this job does not write; and all that hold earlier rows."""
+        """Returns two lists of the earlier shards that hold rows.
+
+        The first has the shards of the splits that this job does not write. The second has the
+        shards of all splits, or is empty if the first is.
+        """
         target = self.target()
         own = {name.prefix for name in target.sets}
         others = []
@@ -203,7 +209,7 @@ class Output:
         return others, all_rows if others else []
 
     def _other_endings(self) -> list[tuple[str, ShardNames]]:
-        """The sets that the same prefix has in other formats or under other codecs."""
+        """Returns (format, names) for this prefix's shards in every other format or codec."""
         if self.is_single_file:
             return []
         formats = {
@@ -243,8 +249,9 @@ def rows_written(output: Output) -> Callable[[ShardNames], int]:
 
 
 def _among(inputs: Sequence[InputFile], files: Sequence[Entry]) -> list[InputFile]:
+    """Returns the inputs that are among `files`, even under another path."""
     identities = {file.location.identity for file in files}
-    # A file has its size under any name, and to resolve a million paths would take long.
+    # Resolving a million input paths would take long, so they are filtered by size first.
     sizes = {file.size for file in files}
     alike = (file for file in inputs if file.entry.size in sizes)
     return [file for file in alike if file.entry.location.identity in identities]

@@ -77,6 +77,8 @@ class PredictRequest:
 
 
 class Checked(NamedTuple):
+    """The result of `check_predict`: how to read, and the steps before and after the model."""
+
     preview: Preview
     reads_rows: bool
     before: Sequence[Step]
@@ -88,7 +90,7 @@ def scoring_of(request: PredictRequest) -> Scoring:
     options = request.model_options.copy()
     kept = names_in(options.get("keep"))
     if request.with_source and request.before.has_function:
-        # After a function they are columns like any other.
+        # After a --map function, the source columns are ordinary columns, and so must be kept.
         options["keep"] = [*_SOURCE_COLUMNS, *kept]
     scoring = make_scoring(request.model, **options)
     is_taken = not {*scoring.output_columns, *kept}.isdisjoint(_SOURCE_COLUMNS)
@@ -112,7 +114,8 @@ def check_predict(request: PredictRequest, scoring: Scoring) -> Checked:
     unread = source.narrow_for(options)
     old_names = {new: old for old, new in options.rename.items()}
     source.read_text_as({old_names.get(n, n): t for n, t in types_for_text(scoring).items()})
-    # As rows, records with no manifest have one type for each kept feature.
+    # Records are read as rows if the job needs columns from the folders' names. With `--keep *`, so
+    # are records with no manifest, because that gives each feature one type in all records.
     is_unlisted = source.holds_records and not all(file.schema for file in source.files)
     used = set(scoring.keep.names)
     for plan in scoring.plans:
@@ -211,7 +214,7 @@ def predict_job(
 
 
 def _float_storage(request: PredictRequest, scoring: Scoring) -> FloatStorage:
-    """Unless the user has chosen, the kept columns are exact: they are ids and amounts."""
+    """By default, kept columns are stored exactly, because they are often ids or amounts."""
     if request.floats:
         return FloatStorage(request.floats)
 

@@ -61,7 +61,7 @@ class RowOptions:
 
     @property
     def all_steps(self) -> list[Step]:
-        """As the user gave them, and not as they are fitted to the input's columns."""
+        """The steps as the user gave them, before they are fitted to the input's columns."""
         return [*self.steps, *self.thinning(), *self.selection()]
 
     def rows_to_read(self, max_errors: int) -> int | None:
@@ -78,7 +78,8 @@ class RowOptions:
         used.update(name for step in self.steps for name in step.columns_used(names))
         added = set(self.columns_added)
         if self.columns and not all(holder_of(path, known | added) for path in self.columns):
-            return tuple(names)  # So that the error lists them all.
+            # A column is unknown. Read them all, so that the error can list the choices.
+            return tuple(names)
         return tuple(name for name in names if name in used)
 
     def thinning(self) -> list[Step]:
@@ -97,14 +98,22 @@ class RowOptions:
 
 
 class DryRun:
-    """Tries steps on some rows. `rows` is None once the steps have left none to go on with."""
+    """Tries steps on a sample, so that mistakes show before the job starts.
+
+    `rows` holds the result of the steps so far. It becomes None if that result is unknown, as when
+    a step fails on a row. Later steps are then accepted without a trial.
+    """
 
     def __init__(self, rows: pa.Table | None, *, tolerant: bool) -> None:
         self.rows = rows
         self._tolerant = tolerant
 
     def ordered(self, steps: Sequence[Step]) -> list[Step]:
-        """The steps in order, except that a condition on a column that a later step adds comes last."""
+        """Tries the steps, and returns them in the order in which they will run.
+
+        That is the given order, except that a condition moves to the end if it uses a column that
+        a later step adds.
+        """
         in_order: list[Step] = []
         waiting = []
         with FunctionTrial() as trial:
@@ -157,7 +166,11 @@ class DryRun:
         self.rows = result if result.num_columns else None
 
     def _can_wait(self, step: Step, rest: Sequence[Step]) -> bool:
-        """Not if its other columns may change meanwhile: the reader has pruned by their old values."""
+        """Whether a step that failed its trial is a condition that can move after `rest`.
+
+        It cannot move if a later step may change an existing column that it uses, because the
+        reader has already pruned the input by that column's old values.
+        """
         changes = [later for later in rest if not isinstance(later, Where)]
         if not isinstance(step, Where) or not changes or self.rows is None:
             return False

@@ -44,7 +44,7 @@ def main() -> None:
     logger.addHandler(_Forward(channel))
     logger.propagate = False
 
-    # Beam takes seconds to import, and by now this process can be told to stop.
+    # Beam takes seconds to import. It is imported only now, so that the job can stop us meanwhile.
     import_large("apache_beam", freeze=True)
     from beam_tfio.transforms.runners._internals import run_worker
 

@@ -98,7 +98,8 @@ def follow_events(arguments: Namespace) -> None:
 
 
 def _json_lines(block: ScalarBlock) -> str:
-    # json.dumps escapes all that a terminal could act on.
+    # json.dumps escapes every character that a terminal could act on.
+    # Each tag's object is cut before its closing brace, so that the other fields can be appended.
     starts = [json.dumps({"run": block.run, "tag": tag})[:-1].encode() for tag in block.tags]
     parts = [pa.array(starts, pa.large_binary()).take(block.codes)]
     columns = {"step": block.steps, "wall_time": block.wall_times, "value": block.values}

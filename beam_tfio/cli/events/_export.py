@@ -36,6 +36,7 @@ from beam_tfio.storage.shards._shard_names import ShardNames
 from beam_tfio.storage.shards._shard_writer import RollingWriter, ShardLimits
 from beam_tfio.tables._formats import TABLE_FORMATS, table_format
 
+# The columns that every exported row starts with.
 _WHERE = {"run": pa.string(), "tag": pa.string(), "step": pa.int64(), "wall_time": pa.float64()}
 _SCHEMAS = {
     "scalar": pa.schema({**_WHERE, "value": pa.float64()}),
@@ -113,9 +114,11 @@ def _item_batch(block: Block) -> RowBatch:
     else:
         items = [(range(len(row.texts)), row.texts) for row in rows]
     schema = _SCHEMAS[KIND_OF_ROW[type(rows[0])]]
-    owners = np.repeat(np.arange(len(rows)), [len(lists[0]) for lists in items])
+    # Each bucket or text repeats the run, tag, step and wall time of the row that it came from.
+    row_of_item = np.repeat(np.arange(len(rows)), [len(lists[0]) for lists in items])
     where = [
-        pa.array([getattr(r, name) for r in rows], t).take(owners) for name, t in _WHERE.items()
+        pa.array([getattr(row, name) for row in rows], arrow_type).take(row_of_item)
+        for name, arrow_type in _WHERE.items()
     ]
     flat = [list(itertools.chain.from_iterable(lists)) for lists in zip(*items, strict=True)]
     return RowBatch(pa.record_batch([*where, *flat], schema=schema))

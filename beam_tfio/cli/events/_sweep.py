@@ -20,7 +20,8 @@ def best(arguments: Namespace) -> None:
         print_json(jsonable([dict(zip(columns, row, strict=True)) for row in rows]))
         return
     names = list(columns)
-    # A sweep varies a few of its many hyperparameters.
+    # A sweep varies only a few of its many hyperparameters, so the constant ones are hidden.
+    # The hyperparameters follow the first three columns: run, value and step.
     constant = [name for name in names[3:] if len(set(map(repr, columns[name]))) == 1]
     hidden = constant if len(columns["run"]) > 1 else []
     names = [name for name in names if name not in hidden]
@@ -31,7 +32,9 @@ def best(arguments: Namespace) -> None:
 
 
 def _cell(value: float | str | None) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else shown(value)
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else shown(value)
 
 
 def aggregate(arguments: Namespace) -> None:
@@ -39,7 +42,7 @@ def aggregate(arguments: Namespace) -> None:
     by = list(dict.fromkeys(arguments.group_by or ()))
     file_format = format_in_name(output)
     if file_format:
-        output_file_of(arguments)
+        output_file_of(arguments)  # Raises if the output is a directory or may not be replaced.
     if arguments.raw_csv and file_format not in ("csv", "tsv"):
         raise OptionError("--raw-csv is for an --output that ends in .csv or .tsv.")
     analysis = analysis_of(arguments)

@@ -36,9 +36,9 @@ _MAX_CHARACTERS = 60
 
 def cat(arguments: Namespace) -> None:
     for_a_person = sys.stdout.isatty()
-    # Somebody waits for these few lines, and compiling the kernels would take longer.
-    is_a_look = for_a_person or (arguments.n or _MANY_ROWS) < _MANY_ROWS
-    with without_compiling() if is_a_look else contextlib.nullcontext():
+    # For a few lines, compiling the kernels would take longer than decoding without them.
+    expects_few_rows = for_a_person or (arguments.n or _MANY_ROWS) < _MANY_ROWS
+    with without_compiling() if expects_few_rows else contextlib.nullcontext():
         blocks = _first(arguments.n, _blocks(arguments))
         if not for_a_person:
             _print_all(blocks)
@@ -52,7 +52,7 @@ def _print_all(blocks: Iterator[Block]) -> None:
     errors: list[BeamTfioError] = []
 
     def until_an_error() -> Iterator[Block]:
-        """The blocks are read ahead, and those before a damaged place must still be printed."""
+        """Defers a read error, so that the blocks that were read ahead of it are still printed."""
         try:
             yield from blocks
         except BeamTfioError as error:
@@ -92,6 +92,7 @@ def _lines_of(block: Block) -> bytes:
 def _rows(files: FileSet, arguments: Namespace) -> Iterator[Block]:
     is_large = files.nbytes > _QUICKLY_READ_BYTES and files.stated_schema() is None
     if is_large and arguments.n is not None and not arguments.where:
+        # Only the first rows are printed, so the types are inferred from the start of the input.
         offsets = itertools.accumulate((file.entry.size or 0 for file in files.inputs), initial=0)
         count = sum(offset < _QUICKLY_READ_BYTES // 4 for offset in offsets)
         sample = [one._replace(most_rows=arguments.n + 100) for one in files.fragments()[:count]]
@@ -102,6 +103,7 @@ def _rows(files: FileSet, arguments: Namespace) -> Iterator[Block]:
         schema = files.schema()
     condition = files.options.prune and Expression(files.options.prune)
     selection = Selection(tuple(arguments.columns) or None, (), {})
+    # The empty batch comes first, so that a wrong column name fails even if there are no rows.
     for rows in itertools.chain([RowBatch.empty(schema)], files.blocks(schema, is_quiet=False)):
         assert isinstance(rows, RowBatch)
         kept = rows.take(np.flatnonzero(condition.mask(rows))) if condition else rows

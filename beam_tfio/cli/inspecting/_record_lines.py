@@ -32,7 +32,10 @@ def lines_of_rows(rows: RowBatch) -> bytes:
 
 
 def lines_of_records(block: RecordBlock) -> bytes:
-    """In the manifest's types. Without one, and for a record that does not fit, each feature is a list."""
+    """Returns a JSON line for each record, with the types that the manifest gives.
+
+    If there is no manifest, or a record does not fit its types, each feature is shown as a list.
+    """
     if block.schema is None:
         return _scanned_lines(Payloads.of(block)) or b"".join(map(_line_of, block))
     schema = unpack_schema(block.schema)
@@ -50,7 +53,11 @@ def lines_of_records(block: RecordBlock) -> bytes:
 
 
 def _scanned_lines(payloads: Payloads) -> bytes | None:
-    """None if some record holds what columns cannot show."""
+    """Builds all of the lines at once, column by column.
+
+    Returns None if a scan would not pay, or if some record cannot be represented in columns. The
+    caller then converts the records one by one.
+    """
     if not is_worth_scanning(payloads):
         return None
     try:
@@ -106,7 +113,7 @@ def _shown(values: list[Any] | None, name: str) -> object:
 
 
 def _short_floats(values: list[float]) -> list[object]:
-    """With only the digits that tell one float32 from the next."""
+    """Returns JSON values that have only the digits needed to tell one float32 from the next."""
     text = orjson.dumps(np.array(values, np.float32), option=orjson.OPT_SERIALIZE_NUMPY)
     # orjson writes null for a float that is not finite.
     pairs = zip(text[1:-1].split(b","), values, strict=True)

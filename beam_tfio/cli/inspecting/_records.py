@@ -71,11 +71,17 @@ def _sample(
 ) -> Iterator[RecordBlock]:
     """All of a small input; otherwise the start of files from across it."""
     is_small = total is not None and total <= size
-    chosen = files if is_small else files[:: -(-len(files) // _MAX_SAMPLED_FILES)]
+    if is_small:
+        chosen = files
+    else:
+        stride = -(-len(files) // _MAX_SAMPLED_FILES)  # Division, rounded up.
+        chosen = files[::stride]
     rows_left = size
     bytes_left = _MAX_SAMPLE_BYTES
     for index, file in enumerate(chosen):
+        # In a large input, each remaining file gets an equal share of the rows, rounded up.
         quota = rows_left if is_small else -(-rows_left // (len(chosen) - index))
+        # If there is a total, any file without a manifest has been read, and its damage reported.
         blocks = read_blocks(file, options, Losses(options, quiet=total is not None))
         for head in first_rows(quota, blocks if quota else ()):
             yield head
@@ -120,7 +126,12 @@ def _cells(feature: FeatureSummary, records: int) -> tuple[str, str, str]:
     kinds = " or ".join(sorted(feature.kinds)) or "no kind"
     low = feature.min_length
     high = feature.max_length
-    length = "" if low is None else str(low) if low == high else f"{low} to {high}"
+    if low is None:
+        length = ""
+    elif low == high:
+        length = str(low)
+    else:
+        length = f"{low} to {high}"
     # Rounding must not make "nearly all" look like "all".
     share = "100%" if feature.present == records else f"{feature.present * 1000 // records / 10}%"
     return f"sequence of {kinds}" if feature.is_sequence else kinds, length, share

@@ -39,7 +39,9 @@ def _cells(figures: dict[str, Any] | None) -> list[str]:
         return ["absent", *[""] * (len(_HEADINGS) - 1)]
     if not figures["computed"]:
         return [_short(figures["nulls"]), *[""] * (len(_HEADINGS) - 2), "not computed"]
-    marks = {name: "~" * (name in figures["approximate"]) for name in ("histogram", "commonest")}
+    marks = {
+        name: "~" if name in figures["approximate"] else "" for name in ("histogram", "commonest")
+    }
     lengths = figures["lengths"]
     histogram = figures["histogram"]
     return [
@@ -58,11 +60,14 @@ def _cells(figures: dict[str, Any] | None) -> list[str]:
 
 def _bars(counts: list[int]) -> str:
     levels = "·▁▂▃▄▅▆▇█" if "utf" in (sys.stdout.encoding or "").lower() else "_.:-=+*#@"
+    # The level is rounded up, so that only an empty bucket gets the lowest one.
     return "".join(levels[-(-(len(levels) - 1) * count // max(counts))] for count in counts)
 
 
 def _short(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
-    text = "" if value is None else f"{value:,}" if type(value) is int else str(jsonable(value))
+    if value is None:
+        return ""
+    text = f"{value:,}" if type(value) is int else str(jsonable(value))
     return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 3] + "..."

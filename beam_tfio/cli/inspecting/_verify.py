@@ -23,6 +23,7 @@ from beam_tfio.storage.shards._job_records import stopped_jobs
 def verify(arguments: Namespace) -> int:
     # Skipping logs each fault and goes on, so one run shows them all.
     options = dataclasses.replace(read_options(arguments), on_corrupt="skip")
+    # Each fault adds an item: the bytes lost, or 0. Only the number of items is used.
     faults: list[int] = []
     locations = patterns(arguments)
     listings = Listings()

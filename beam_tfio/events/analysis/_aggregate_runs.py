@@ -18,14 +18,14 @@ def write_aggregates(
     sources: Sequence[Run],
     overwrite: bool,
 ) -> list[Shard]:
-    """A run for each group. The mean keeps the metric's name, and the rest go below it."""
+    """Writes a run for each group. The mean's tag is `METRIC`, and the others' `METRIC/std` etc."""
     runs: dict[str, list[tuple[str, Group]]] = collections.defaultdict(list)
     names: dict[str, str] = {}
     for metric, groups in metrics.items():
         for group in groups:
             if (key := repr(group.hparams)) not in names:
                 name = safe_segment(",".join(group.labels))
-                # The text "1" and the number 1 look alike.
+                # Two groups can have the same labels, as the text "1" and the number 1 do.
                 names[key] = f"{name} ({len(names)})" if name in names.values() else name
             runs[names[key]].append((metric, group))
     output = EventOutput(logdir)

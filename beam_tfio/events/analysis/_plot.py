@@ -97,7 +97,7 @@ def plot(analysis: Analysis, names: list[str] | None, style: PlotStyle) -> Figur
             else:
                 handles[run] = _draw_run(axes, line, starts[run], style, pens[run])
             handles[run].set_label(run)
-        _dress(axes, tag, style)
+        _style_axes(axes, tag, style)
     if labels:
         _add_legend(figure, [handles[run] for run in runs], labels, across, note)
     if style.title:
@@ -134,7 +134,9 @@ def _panels_of_groups(analysis: Analysis, names: list[str] | None, by: Sequence[
         lines = panels[tag] = {}
         for group in groups:
             label = f"{', '.join(group.labels)} (n={sizes[repr(group.hparams)]})"
-            label += " " * (label in lines)  # The text "1" and the number 1 look alike.
+            # Two groups can have the same label, as the text "1" and the number 1 do.
+            if label in lines:
+                label += " "
             lines[label] = group
     return panels
 
@@ -159,7 +161,7 @@ def _draw_run(
     elif style.x_axis == "relative":
         x = points.wall_times - start
     y = _finite(points.values)
-    # A gap where the step goes back, in place of a stroke across the panel.
+    # Where the step goes back, a NaN is inserted. It leaves a gap, not a stroke across the panel.
     restarts = np.flatnonzero(points.steps[1:] < points.steps[:-1]) + 1
     x = np.insert(x, restarts, x[restarts])
     if style.smoothing:
@@ -176,9 +178,10 @@ def _draw_group(axes: Axes, group: Group, style: PlotStyle, pen: Mapping[str, An
 
 
 def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, pen: Mapping[str, Any]) -> Line2D:
-    # A point with no neighbour would not show as a line.
+    # A point between two gaps would be invisible, so it gets a marker. On a short curve, all do.
     gaps = np.isnan(np.pad(y, 1, constant_values=np.nan))
-    marked = ~gaps[1:-1] & ((gaps[:-2] & gaps[2:]) | (len(y) <= _FEW_POINTS))
+    is_isolated = gaps[:-2] & gaps[2:]
+    marked = ~gaps[1:-1] & (is_isolated | (len(y) <= _FEW_POINTS))
     markers = {"marker": "o", "markersize": 3, "markevery": marked} if marked.any() else {}
     return axes.plot(x, y, linewidth=1.5, zorder=3, **markers, **pen)[0]
 
@@ -193,7 +196,7 @@ def _smoothed(values: np.ndarray, weight: float) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, average.to_numpy())
 
 
-def _dress(axes: Axes, tag: str, style: PlotStyle) -> None:
+def _style_axes(axes: Axes, tag: str, style: PlotStyle) -> None:
     from matplotlib import dates, ticker
 
     title = "\n".join(textwrap.wrap(_plain(tag, 130), 44))

@@ -19,7 +19,8 @@ class StoredRun:
     def __init__(self, name: str, selection: EventFilter) -> None:
         self.name = name
         self._reader = RunReader(name, selection)
-        # By file, so that two live writers give the order that one fresh read would.
+        # The rows are kept by file name. Even if two writers append at the same time, the rows then
+        # come out in the order that a fresh read would give.
         self._scalars: dict[str, list[ScalarBlock]] = {}
         self._hparams: dict[str, list[HParams]] = {}
 
@@ -43,6 +44,7 @@ class StoredRun:
                 yield whole if restarts == "keep" else whole.without_superseded()
 
     def has_only_grown(self, run: Run) -> bool:
+        """Whether each file read so far is unchanged or longer, so that reading can continue."""
         files = {entry.name: entry for entry in run.files}
         for name, cursor in self._reader.cursors.items():
             entry = files.get(name)
@@ -65,7 +67,7 @@ class StoredRun:
 
 
 class ScalarStore:
-    """Holds the tags that have been asked for, and reads everything again for another."""
+    """Caches the tags asked for so far. A request for a new tag reads all runs from their start."""
 
     def __init__(self) -> None:
         self.runs: dict[str, StoredRun] = {}
@@ -78,7 +80,7 @@ class ScalarStore:
             self.runs = {}
             self.patterns = self.patterns | asked
         selection = EventFilter(kinds=["scalar", "hparams"], tags=self.patterns)
-        # A fault leaves nothing half-read behind.
+        # The cache is empty during the update, so that an error leaves no half-read run in it.
         before = self.runs
         self.runs = {}
         points = 0

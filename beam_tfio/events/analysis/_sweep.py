@@ -44,7 +44,10 @@ def shown(value: Setting | None) -> str:
 
 
 def free_name(name: str, reserved: Sequence[str], others: Iterable[str], prefix: str) -> str:
-    """A column name for a user's name, which must not displace one of ours."""
+    """Returns a column name for a tag or hyperparameter.
+
+    A name that is `reserved` gets `prefix`, repeatedly, until it is in neither collection.
+    """
     if name in reserved:
         while name in reserved or name in others:
             name = prefix + name
@@ -64,7 +67,7 @@ def hparams_table(trials: Trials, patterns: Iterable[str]) -> Columns:
     for name, metric in sorted(metrics.items()):
         values = []
         for run in runs:
-            # The figure that was logged with the hyperparameters is the one meant for them.
+            # A value in the same run as the hyperparameters is preferred to the trial's curve.
             own = run.scalars(NameFilter(name, "metrics"), "keep")
             curve = next(own, metric.get(trials.homes[run.name]))
             values.append(None if curve is None else float(curve.values[-1]))
@@ -99,8 +102,9 @@ def groups_of(trials: Trials, metric: Metric, by: Sequence[str], interpolate: bo
     members: dict[str, tuple[dict[str, Setting | None], list[ScalarBlock]]] = {}
     for name, curve in metric.items():
         hparams = {key: (trials.by_name[name].hparams or {}).get(key) for key in by}
-        # By their text, since True equals 1.0 and NaN equals nothing.
-        members.setdefault(repr(hparams), (hparams, []))[1].append(curve.last_at_each_step())
+        # The key is the repr, because as values True equals 1.0 and NaN does not equal itself.
+        _, curves = members.setdefault(repr(hparams), (hparams, []))
+        curves.append(curve.last_at_each_step())
     groups = [_group(hparams, curves, interpolate) for hparams, curves in members.values()]
     return sorted(groups, key=lambda group: [_rank(value) for value in group.hparams.values()])
 
@@ -126,6 +130,7 @@ def _group(
     low, high = np.full((2, len(steps)), np.nan)
 
     def placed(curve: ScalarBlock) -> tuple[Indices, NDArray[np.float64]]:
+        """Returns the curve's values, without NaNs, as (indices in `steps`, values)."""
         at = np.searchsorted(steps, curve.steps)
         values = curve.values
         if interpolate:
@@ -150,6 +155,7 @@ def _group(
 
 
 def _rank(value: Setting | None) -> tuple[bool, str, Any]:
+    """A sort key for values of mixed types: by type, then by value, with None last."""
     return value is None, type(value).__name__, 0 if value is None else value
 
 

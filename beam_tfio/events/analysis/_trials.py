@@ -2,6 +2,12 @@
 
 Lightning and TensorBoard's hparams API put both in one run. PyTorch and tensorboardX put the
 hyperparameters in a child of the run. Keras puts the metrics in `train` and `validation` below them.
+
+A trial is named after a directory, which is called the *home* of its runs. `_homes` finds the home
+of each run that holds hyperparameters. Any other run joins the nearest home at or above it. If
+there is none, the run is a trial by itself, or joins its parent if it has a name such as `train`.
+
+A run's *folder* is its path below its home. A metric is named by its tag, or by `FOLDER/TAG`.
 """
 
 import collections
@@ -35,11 +41,11 @@ class Trial:
     name: str
     hparams: dict[str, Setting] | None = None
     runs: list[tuple[str, StoredRun]] = field(default_factory=list)
-    """Each with its path below the trial. That is empty for the trial's own runs."""
+    """(folder, run) for each run. The folder is empty for the trial's own runs."""
 
 
 def tags_to_read(names: Iterable[str] | None) -> list[str] | None:
-    """A metric is named by its tag, or by a folder of the trial and its tag."""
+    """Returns every tag that the metrics' names could mean, as a name is `TAG` or `FOLDER/TAG`."""
     return None if names is None else [tag for name in names for _, tag in _readings(name)]
 
 
@@ -53,15 +59,21 @@ class Trials:
         trials = {home: Trial(home, settings[run]) for run, home in self.homes.items()}
         homes = set(trials)
         for name, run in runs.items():
-            home = self.homes.get(name) or next((a for a in _lineage(name) if a in homes), None)
-            home = home or (_parent(name) if posixpath.basename(name) in _PARTS else name)
+            home = self.homes.get(name)
+            if not home:
+                home = next((above for above in _lineage(name) if above in homes), None)
+            if not home:
+                home = _parent(name) if posixpath.basename(name) in _PARTS else name
             is_own = name == home or (name in self.homes and not _is_phase(name))
             folder = "" if is_own else name.removeprefix(f"{home}/")
             trials.setdefault(home, Trial(home)).runs.append((folder, run))
         self.by_name = dict(sorted(trials.items()))
 
     def metrics(self, pattern: str) -> dict[str, Metric]:
-        """A tag that stands in several folders of the trials gives a metric for each."""
+        """Returns the metrics that match, by name.
+
+        A tag that occurs in several folders gives a metric for each, named `FOLDER/TAG`.
+        """
         found: dict[str, Metric] = collections.defaultdict(dict)
         for folders, tags in _readings(pattern) if self._has_folders() else [(None, pattern)]:
             curves = self._curves(NameFilter(tags, "tags"))
@@ -79,7 +91,7 @@ class Trials:
         return {name: metric for name, metric in found.items() if metric}
 
     def metric(self, name: str) -> Metric:
-        """One curve for each trial that has it. Of training and validation, the latter."""
+        """Returns one metric. If the tag is in several folders, a held-out one is preferred."""
         found = self.metrics(name)
         metric = found.pop(name, {})
         held_out = [other for folder in _HELD_OUT if (other := f"{folder}/{name}") in found]
@@ -102,7 +114,8 @@ class Trials:
         """The metrics by tag, then by folder."""
         curves: dict[str, dict[str, Metric]] = collections.defaultdict(dict)
         for trial in self.by_name.values():
-            # A child holds only a final figure, so the curve in the trial's own folder wins.
+            # A child run with hyperparameters holds only a final value. The run at the trial's home
+            # has the whole curve, so it is sorted last, and replaces the child's points.
             parts: dict[tuple[str, str], list[ScalarBlock]] = collections.defaultdict(list)
             for folder, run in sorted(trial.runs, key=lambda item: item[1].name == trial.name):
                 for block in run.scalars(wanted, self._restarts):
@@ -110,6 +123,7 @@ class Trials:
                         if run.name == trial.name:
                             parts[tag, folder].clear()
                         codes, *columns = block.take(indices).columns
+                        # The new block has only one tag, so all of its codes are 0.
                         parts[tag, folder].append(
                             ScalarBlock(trial.name, [tag], 0 * codes, *columns)
                         )
@@ -141,6 +155,8 @@ def _drop_placeholders(metric: Metric) -> None:
 def _homes(
     runs: Mapping[str, StoredRun], settings: Mapping[str, dict[str, Setting]]
 ) -> dict[str, str]:
+    """Maps each run that holds hyperparameters to its trial's name: its own, or its parent's."""
+    # For each directory, the runs with hyperparameters at or below it.
     below: dict[str, list[str]] = collections.defaultdict(list)
     for name in settings:
         for ancestor in _lineage(name):
@@ -166,6 +182,7 @@ def _homes(
 
 
 def _is_unnamed(folder: str) -> bool:
+    """Whether the folder has a generic name, such as `train` or a timestamp, and not a trial's."""
     return folder in _PARTS or _CLOCK_TIME.fullmatch(folder) is not None
 
 
@@ -182,12 +199,14 @@ def _parent(run: str) -> str:
 
 
 def _lineage(run: str) -> Iterator[str]:
+    """Yields the run, and then each directory above it, up to the root."""
     yield run
     while run != ROOT_RUN:
         yield (run := _parent(run))
 
 
 def _readings(name: str) -> Iterator[tuple[str | None, str]]:
+    """Yields each way to read a name as (folder, tag). The first has None for the folder."""
     yield None, name
     for slash in re.finditer("/", name):
         yield name[: slash.start()], name[slash.end() :]

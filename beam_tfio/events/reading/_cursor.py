@@ -1,4 +1,11 @@
-"""How far an event file has been read, and whether it is still the file that was read."""
+"""How far an event file has been read, and whether it is still the file that was read.
+
+A cursor keeps two *marks*: the first and the last few bytes that were read. If the file still has
+those bytes at the same offsets, it is taken to have only grown. Otherwise it has been replaced.
+
+The offsets count decompressed bytes. If the marks match the stored bytes, the file is plain, and
+reading can seek to the cursor. A compressed file must be decompressed from its start again.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -45,6 +52,7 @@ class Cursor:
         return Span(self.end.stored, entry.size or 0, self.end) if self.can_seek else None
 
     def continues_in(self, entry: Entry) -> bool:
+        """Whether the file still holds the marks. It also sets `can_seek`, which `rest_of` uses."""
         if not self.marks:
             return True
         self.can_seek = (
@@ -64,11 +72,12 @@ class Cursor:
 
 
 def _stored_at(entry: Entry, offset: int, size: int) -> bytes:
-    # With the file's true size, a store would be asked for more than this.
+    # The entry's size is cut short, or the read would fetch more than these bytes from the store.
     return b"".join(read_chunks(replace(entry, size=offset + size), offset, offset + size))
 
 
 def _cut(pieces: Iterable[object], offset: int, size: int) -> bytes:
+    """Returns `size` bytes at `offset` of a stream, or fewer if it ends or is damaged before."""
     found = b""
     for piece in pieces:
         if not isinstance(piece, bytes) or len(found) == size:

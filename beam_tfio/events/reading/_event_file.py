@@ -55,7 +55,7 @@ class EventFile(Losses):
         self._cursor = cursor or Cursor()
 
     def blocks(self) -> Iterator[RecordBlock]:
-        """The records after the cursor, which passes each block before it is given out."""
+        """Yields the records after the cursor. The cursor advances before each block is yielded."""
         if self._cursor.is_current(self._entry):
             return
         if not self._cursor.marks:
@@ -127,7 +127,8 @@ class EventFile(Losses):
                 "%s. Read the events before it; its writer is still at work, or was stopped.",
                 describe(damage, codec),
             )
-        elif damage.origin.record >= self._cursor.next_record:  # Or it was met before.
+        elif damage.origin.record >= self._cursor.next_record:
+            # Damage before the cursor was reported by an earlier read, and is not reported again.
             self._cursor.next_record = damage.origin.record + 1
             super().report(damage, codec, bytes_left)
 

@@ -81,7 +81,8 @@ def follow(
             last_data_at = time.monotonic()
         if look == 0:
             warn_of_nothing(logdirs, selection, readers)
-        # A slow consumer must not be taken for an idle writer.
+        # The idle time ends at the start of this poll, so that the time which a slow consumer
+        # spends on its rows does not count as the writer's silence.
         if polling.has_timed_out(looked_at - last_data_at):
             return
         time.sleep(polling.poll_interval)
@@ -93,7 +94,10 @@ def poll(
     reading: EventReadOptions,
     readers: MutableMapping[str, RunReader],
 ) -> Iterator[tuple[str, Sequence[Block]]]:
-    """Looks once, and gives the new rows with the run whose reader has just passed them."""
+    """Lists the logdirs once, and yields (run name, blocks) for the new rows.
+
+    The run's reader in `readers` has already advanced past the blocks when they are yielded.
+    """
     try:
         runs = find_runs(logdirs, allow_empty=True)
     except UnfinishedCommitError as error:

@@ -1,4 +1,4 @@
-"""Runs, with the way to read them: in one pass that holds nothing."""
+"""Runs with their read options. Each read streams through the files, and caches nothing."""
 
 import itertools
 from collections.abc import Iterator, Sequence

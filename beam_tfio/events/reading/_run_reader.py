@@ -1,4 +1,12 @@
-"""The rows of one run. A run is read whole and in order, since early events explain later ones."""
+"""The rows of one run. A run is read whole and in order, since early events explain later ones.
+
+A tag's metadata, which gives its kind, may be on its first event only.
+
+A block of records is decoded in two ways. `_scalar_scan` finds the events that hold one scalar,
+extracts their numbers with numpy, and groups them by template. Protobuf parses all other events,
+and also the first event of each wanted template, so that metadata is seen in the order of the file.
+The points from both are then merged by their index in the block.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -20,6 +28,8 @@ from beam_tfio.events.reading._scalar_scan import ScalarScan, Template, confirm,
 from beam_tfio.records._block import RecordBlock
 from beam_tfio.storage._listing import Entry
 
+# A tag's code is its index in a ScalarBlock's `tags`. These two stand in for the code of a template
+# whose events are skipped, and of one whose events protobuf must parse.
 _UNWANTED = -1
 _NOT_SCALAR = -2
 _POINT = np.dtype(
@@ -44,7 +54,10 @@ def scalars_in(blocks: Iterable[Block], restarts: str) -> Iterator[ScalarBlock]:
 
 
 class RunReader:
-    """Each call gives what a file has gained since the last. It can be pickled between blocks."""
+    """Reads a run's files. Each `read` yields what a file has gained since the previous `read`.
+
+    The reader can be pickled between two blocks.
+    """
 
     def __init__(self, run: str, selection: EventFilter) -> None:
         self.cursors: dict[str, Cursor] = {}
@@ -87,14 +100,19 @@ class RunReader:
     def _decode_scanned(
         self, block: RecordBlock, found: ScalarScan, file: EventFile
     ) -> list[np.ndarray]:
-        # Codes are given in order of first use, so the running maximum rises at each first use.
+        """Returns the columns of `_POINT` for the block's scalars, both scanned and parsed."""
+        # Templates are numbered in order of first use, so the running maximum rises at each one's
+        # first event.
         is_first = np.diff(np.maximum.accumulate(found.template_codes), prepend=-1) > 0
-        # Those go through protobuf with the other events, so that metadata is met in its order.
+        # Protobuf parses the first event of each wanted template together with the events that the
+        # scan did not recognise, so that metadata is seen in the order of the file.
         unscanned = np.ones(len(block), bool)
         is_wanted = np.array([self._is_wanted(template) for template in found.templates], bool)
-        unscanned[found.indices[~(is_first & is_wanted[found.template_codes])]] = False
+        is_wanted_first = is_first & is_wanted[found.template_codes]
+        unscanned[found.indices[~is_wanted_first]] = False
         self._parse(block, np.flatnonzero(unscanned), file)
 
+        # The metadata now tells which templates are scalars. The others' events are parsed as well.
         firsts = zip(found.templates, found.indices[is_first].tolist(), strict=True)
         codes = np.array([self._template_code(*first) for first in firsts])[found.template_codes]
         self._parse(block, found.indices[(codes == _NOT_SCALAR) & ~is_first], file)
@@ -113,6 +131,7 @@ class RunReader:
         return [np.ascontiguousarray(points[name]) for name in _POINT.names or ()]
 
     def _is_wanted(self, template: Template) -> bool:
+        """Whether the template's tag is selected. An unconfirmed template may hold any tag."""
         if (value := confirm(template)) is None:
             return True
         self.tags.add(tag := tag_of(value))

@@ -1,8 +1,10 @@
 """Decoding events that hold one float32, a block at a time.
 
-Such an event is a wall time, a step, and then bytes that are the same for every point of its tag
-but for the four of the value. With those four zeroed they are the tag's template. Here the arrays
-only propose where the value lies; protobuf confirms it, once for each template.
+Such an event is a wall time, a step, and then a tail. All points of a tag have the same tail,
+except for the four bytes of the value. With those four bytes zeroed, it is the tag's *template*.
+
+`scan` uses numpy to guess where each record's value lies, and groups the records by template.
+`confirm` checks the guess with protobuf, once for each template.
 """
 
 import functools
@@ -21,12 +23,14 @@ from beam_tfio.records._block import RecordBlock
 
 _FEW_RECORDS = 64
 _MAX_EVENT_BYTES = 1024
-# Offsets taken from bytes that are no such event must still fall inside the buffer.
+# Other records give meaningless offsets. The padding keeps those inside the buffer.
 _PADDING = 2 * _MAX_EVENT_BYTES
+# The protobuf keys of four fields.
 _WALL_TIME = 0x09
 _STEP = 0x10
 _SIMPLE_VALUE = 0x15
 _TENSOR = 0x42
+# The distances in bytes from the key that follows the tag to the float.
 _TO_SIMPLE_VALUE = 1
 _TO_TENSOR_VALUE = 8  # Key and length, dtype, empty shape, then the key and length of the content.
 _PROBE = struct.pack("<f", -1234.567)
@@ -60,6 +64,7 @@ def scan(block: RecordBlock) -> ScalarScan | None:
     data = np.zeros(len(block.data) + _PADDING, np.uint8)
     data[: len(block.data)] = np.frombuffer(block.data, np.uint8)
 
+    # The wall time takes nine bytes with its key. The step follows, but is left out if it is 0.
     has_step = data[starts + 9] == _STEP
     steps, after_step, fits = _varints(data, starts + 10, has_step)
     tails = np.where(has_step, after_step, starts + 9)
@@ -67,6 +72,7 @@ def scan(block: RecordBlock) -> ScalarScan | None:
     tag_length_at = _past_length(data, _past_length(data, tails + 1) + 1) + 1
     low = data[tag_length_at].astype(np.int64)
     high = data[tag_length_at + 1].astype(np.int64)
+    # The tag's length is a varint of one or two bytes. The mask on `high` keeps it below 1024.
     after_tag = tag_length_at + np.where(low < 0x80, low + 1, (low & 0x7F | (high & 7) << 7) + 2)
     key = data[after_tag]
     value_at = after_tag + np.where(key == _SIMPLE_VALUE, _TO_SIMPLE_VALUE, _TO_TENSOR_VALUE)
@@ -96,10 +102,12 @@ def scan(block: RecordBlock) -> ScalarScan | None:
 def confirm(template: Template) -> SummaryValue | None:
     """The template's one value, if the proposed four bytes really are its number."""
     content, offset = template
+    # The template is parsed twice: with a known number in the four bytes, and with zeros. If the
+    # guess is right, protobuf finds that number and then 0.
     probed = content[:offset] + _PROBE + content[offset + 4 :]
     found = None
     for payload, expected in ((probed, struct.unpack("<f", _PROBE)[0]), (content, 0.0)):
-        # Set beforehand, to show a template that holds a step or a wall time of its own.
+        # If the template has its own step or wall time, merging it overwrites these sentinels.
         event = Event(wall_time=expected + 1, step=int(expected) + 1)
         try:
             event.MergeFromString(payload)
@@ -120,6 +128,7 @@ def _float32_in(value: SummaryValue) -> float | None:
 
 
 def _past_length(data: NDArray[np.uint8], positions: Indices) -> Indices:
+    """Returns the positions just after the varints, of one or two bytes, at `positions`."""
     past: Indices = positions + 1 + (data[positions] >> 7)
     return past
 

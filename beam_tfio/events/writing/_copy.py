@@ -69,7 +69,10 @@ class _Selector(NamedTuple):
     """Those that it has kept."""
 
     def keeps(self, event: Event) -> bool:
-        """Removes the values that are not selected. A filter also drops a graph, and the like."""
+        """Removes the event's unselected values, and returns whether to keep the event.
+
+        If any tag or kind filter is set, events with no values, such as graphs, are dropped too.
+        """
         selection = self.selection
         values = event.summary.value
         kinds = [kind_of(self.metadata.of(value)) for value in values]
@@ -84,7 +87,10 @@ class _Selector(NamedTuple):
         return bool(values)
 
     def records_of(self, block: RecordBlock, file: EventFile) -> RecordBlock:
-        """The selected records as they are. Of each tag's scalars, only the first is parsed."""
+        """Returns the selected records. Only those that lose some values are serialized again.
+
+        Of the scalar events that share a template, the first is parsed and decides for the rest.
+        """
         judged_by = self._first_alike(block)
         is_kept = np.zeros(len(block), bool)
         changed = {}
@@ -100,7 +106,10 @@ class _Selector(NamedTuple):
         return block if len(kept) == len(block) else block.take(kept)
 
     def _first_alike(self, block: RecordBlock) -> Indices:
-        """For each record, the first that differs from it only in its time, step and number."""
+        """Returns, for each record, the index of the record that decides whether it is kept.
+
+        That is the first one that differs from it only in time, step and value, or else itself.
+        """
         firsts = np.arange(len(block))
         if scanned := scan(block):
             are_alike = np.array(list(map(self._has_one_verdict, scanned.templates)))
@@ -112,6 +121,7 @@ class _Selector(NamedTuple):
         return firsts
 
     def _has_one_verdict(self, template: Template) -> bool:
+        """Whether the events with this template are sure to be all kept or all dropped."""
         value = confirm(template)
         # The kind of a value with no metadata depends on the events before it.
         takes_all_kinds = len(self.selection.kinds) == len(ROW_TYPES)

@@ -18,10 +18,14 @@ _PAGE_ENTRIES = 1024
 _PAGE_BYTES = 128 << 10
 
 _Entry = tuple[int, bool, float, int, bytes]
+"""(step, whether it is a summary, wall time, index in the input, serialized event)."""
 
 
 def in_step_order(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Event]:
-    """Sorts by step, then wall time. By the first event out, `metadata` has seen them all."""
+    """Sorts by step, then wall time. `metadata` sees every event before the first is yielded.
+
+    It is a merge sort: whenever the memory limit is reached, a sorted stretch is spilled to disk.
+    """
     with tempfile.TemporaryFile() as spill:
         stretches: list[tuple[int, int]] = []
         entries: list[_Entry] = []
@@ -31,7 +35,8 @@ def in_step_order(events: Iterable[Event], metadata: TagMetadata) -> Iterator[Ev
                 metadata.of(value)
             wall_time = 0.0 if math.isnan(event.wall_time) else event.wall_time
             payload = event.SerializeToString()
-            # Summaries come last in their step: a session's start purges its step's earlier ones.
+            # Summaries sort last within their step. When TensorBoard reads the start of a session,
+            # it discards the summaries that it has already read for that step.
             entries.append((event.step, event.HasField("summary"), wall_time, arrival, payload))
             held += len(payload) + _ENTRY_OVERHEAD_BYTES
             if held >= MEMORY_BYTES:

@@ -46,12 +46,14 @@ class EventOutput:
         self.logdir = logdir
         self._name = name
         self.compression = compression.for_name("")
-        # No clock in the name, so that a rerun replaces the file. It sorts before other writers'
-        # files, since TensorBoard's Python loader follows only a directory's last.
+        # The name's timestamp is always 0, so that a rerun replaces the file. The file also sorts
+        # before other writers' files. That matters because TensorBoard's Python loader watches
+        # only the last file of a directory for new events.
         self._stem = f"events.out.tfevents.0000000000.{name}"
         self.prefix = logdir.child(COMMIT_PREFIX)
         self._job = new_run()
-        # Not in the runs' own directories, which another job may take for its logdir and sweep.
+        # Temporary files stay out of the runs' directories. Another job may use one of those as its
+        # logdir, and clean up the temporary files that it finds there.
         self._temporary_directory = temporary_directory_for(logdir, f"**/{self._stem}")
 
     def directory(self, run: str) -> Location:
@@ -126,7 +128,8 @@ class EventOutput:
         """Publishes a file for each run, all or none."""
         sets = []
         for run, shard in shards.items():
-            # An earlier write with another compression would double the points.
+            # An earlier file with another compression would double the points. Committing an empty
+            # set for each other codec removes such a file.
             for codec in EXTENSIONS:
                 names = self._names(run, codec)
                 is_ours = codec == self.compression.codec
@@ -160,7 +163,10 @@ class EventOutput:
 def described(
     events: Iterable[Event], metadata: TagMetadata, *, as_float32: bool = False
 ) -> Iterator[Event]:
-    """Gives each tag's first value in a file its metadata, if that was on another event."""
+    """Copies each tag's metadata onto its first value, if that value has none of its own.
+
+    Sorting or thinning may have moved or dropped the event that carried the metadata.
+    """
     done: set[str] = set()
     for event in events:
         for value in event.summary.value:

@@ -40,7 +40,11 @@ def every_nth(events: Iterable[Event], every: int) -> Iterator[Event]:
 
 
 def at_most(events: Iterable[Event], points: int, metadata: TagMetadata) -> Iterator[Event]:
-    """The events wait on disk until every value is known. Only the numbers are held."""
+    """Keeps at most `points` values of each tag, and all hyperparameters.
+
+    The choice depends on all of a tag's values, so there are two passes. The first spills the
+    events to disk, and holds only their numbers in memory. The second reads and filters them.
+    """
     numbers: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
 
     def noted(event: Event) -> bytes:
@@ -72,7 +76,11 @@ def at_most(events: Iterable[Event], points: int, metadata: TagMetadata) -> Iter
 
 
 def _kept(values: NDArray[np.float64], points: int) -> NDArray[np.bool_]:
-    """The first, the last, and the lowest and highest of each stretch between them."""
+    """Returns a mask of the values to keep.
+
+    These are the first, the last, and the lowest and highest of each stretch between them. If all
+    values are NaN, as for a tag that is no scalar, evenly spaced ones are kept.
+    """
     keep = np.full(len(values), len(values) <= points)
     is_nan = np.isnan(values)
     if keep.all() or is_nan.all():

@@ -35,6 +35,7 @@ class Channel:
     def receive(self) -> list[tuple[str, Any]]:
         with open(self.path, "rb") as file:
             file.seek(self._position)
+            # A last line with no newline is still being written, and is left for the next call.
             lines = file.read().rpartition(b"\n")[0].splitlines()
         self._position += sum(len(line) + 1 for line in lines)
         return [tuple(orjson.loads(line)) for line in lines]

@@ -29,6 +29,7 @@ def our_error_in(error: BaseException) -> BaseException | None:
         return type(error)(text.partition(" [while running ")[0])
     if isinstance(error.__context__, KeyboardInterrupt):
         return KeyboardInterrupt()
+    # If the text names several errors of ours, the last one is returned.
     for name, message in reversed(_OUR_ERROR.findall(text)):
         found: _errors.BeamTfioError = getattr(_errors, name, _errors.BeamTfioError)(message)
         return found
@@ -50,7 +51,10 @@ def function_error(error: Exception) -> _errors.FunctionError | None:
 
 
 def runner_error(error: Exception, runner: str) -> _errors.JobError:
-    """The error for a failure of the engine's own. The last error in a chain is the first cause."""
+    """Returns the error for a failure of the runner itself.
+
+    The runner's message may list a chain of errors. The last of them is the root cause.
+    """
     causes = _ANY_ERROR.findall(str(error))
     reason = causes[-1] if causes else f"{type(error).__name__}: {error}"
     reason = " ".join(reason.split())[:_MAX_REASON].rstrip(".: ")

@@ -80,7 +80,10 @@ class Outcome:
 
 
 def describe_empty_job(execution: Execution) -> None:
-    """For a command with nothing to do. A template's launcher fails unless it is left some job."""
+    """Describes an empty pipeline, if a command that has nothing to do was run as a template.
+
+    A Dataflow template's launcher fails unless the command describes some job.
+    """
     if any(flag.partition("=")[0] == "--template_location" for flag in execution.flags):
         with Launch(execution) as launch:
             _ = launch.pipeline | "NothingToDo" >> beam.Create([])
@@ -131,7 +134,7 @@ class Launch:
     def run(self, job: Job, prefix: Location, checkpoint_interval: float | None) -> Outcome:
         """Runs the job. If it fails before its commit, its temporary files are removed.
 
-        With an interval, it can be resumed, and they stay.
+        With a `checkpoint_interval`, the job can be resumed, so its temporary files are kept.
         """
         self._is_resumable = checkpoint_interval is not None
         if checkpoint_interval is None:
@@ -204,7 +207,7 @@ class Launch:
         return None
 
     def _is_over(self) -> bool:
-        """Whether the job has surely ended. One that is out of sight may still need its files."""
+        """Whether the job has surely ended. A job of unknown state may still need its files."""
         if is_on_this_machine(self.pipeline):
             return True
         with contextlib.suppress(Exception):

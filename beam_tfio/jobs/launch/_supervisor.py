@@ -46,8 +46,10 @@ class Supervisor:
     def run(self, job: Callable[[], T], *, in_background: bool) -> T:
         """Runs the job while following its messages and its workers.
 
-        Beam waits for ever on a worker process that has died, so such a job runs in the background.
-        A job in this process needs the foreground itself, or Ctrl-C would not stop it.
+        One of the two runs in the calling thread, and the other in a background thread. Beam waits
+        for ever on a worker process that has died, so a job with worker processes runs in the
+        background, and the calling thread raises the error. A job in this process must run in the
+        calling thread, or Ctrl-C would not stop it.
         """
         outcome: Future[T] = Future()
 
@@ -63,7 +65,7 @@ class Supervisor:
         other_hook = threading.excepthook
 
         def on_thread_error(failure: threading.ExceptHookArgs) -> None:
-            # This is all that shows of a worker which dies before it has announced itself.
+            # If a worker dies before it has sent its process id, this error is the only sign.
             if getattr(failure.thread, "name", None) == _WORKER_WATCHER:
                 self._has_lost_a_worker = True
             other_hook(failure)
@@ -86,6 +88,8 @@ class Supervisor:
         is_last_round = False
         while not is_last_round:
             is_last_round = bool(wait([outcome], _POLL_SECONDS).done)
+            # Look for ended workers before reading the messages. A worker that ended normally has
+            # sent "finished" by then, and so is not mistaken for one that died.
             gone = {worker for worker in self._started if _is_gone(worker)}
             for kind, value in self.channel.receive():
                 self._handlers.get(kind, functools.partial(self._on_other_message, kind))(value)

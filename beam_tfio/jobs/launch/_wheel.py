@@ -18,7 +18,10 @@ _WORKER_PLATFORM = {"platform_machine": "x86_64", "sys_platform": "linux"}
 
 
 def requirements(extras: Iterable[str]) -> list[str]:
-    """What workers need, at the versions installed here, since objects reach them pickled."""
+    """Returns the workers' requirements, pinned to the versions that are installed here.
+
+    Objects reach the workers pickled, so both sides need the same versions.
+    """
     installed = metadata.distribution(DISTRIBUTION)
     offered = installed.metadata.get_all("Provides-Extra") or []
     if unknown := sorted(set(extras) - set(offered)):
