@@ -51,7 +51,8 @@ def adopted(target: Target, known: Collection[SetName], listings: Listings) -> l
     for one in found:
         if not _holds_failures(one.name, target):
             by_inputs[orjson.dumps(one.history.get("inputs"))].append(one)
-    groups = [group for some in by_inputs.values() if (group := _of_the_target(some, target))]
+    groups = [_of_the_target(same_inputs, target) for same_inputs in by_inputs.values()]
+    groups = [group for group in groups if group]
     # The sets of failures join the first group.
     if failures:
         groups = [(groups[0] if groups else []) + failures, *groups[1:]]
@@ -69,7 +70,9 @@ def _manifests_of(
     listing = listings[target.directory]
     names = dict.fromkeys(target.named_sets)
     prefix = target.prefix.name
-    if (target.owns_prefix and target.if_exists != FAIL) or not names:
+    # Search the listing if the job may change sets that it does not name, or if it names none.
+    may_change_other_sets = target.owns_prefix and target.if_exists != FAIL
+    if may_change_other_sets or not names:
         for name in filter(None, map(set_of_manifest, listing)):
             is_split = target.owns_prefix and name.prefix.startswith(f"{prefix}-")
             if is_split or name.prefix in (prefix, prefix + FAILURES_PART):
@@ -110,13 +113,13 @@ def _ledger_of(group: list[_Found], target: Target) -> Ledger:
     sets = tuple(
         SetRecord(
             name,
-            old.file_format,
-            old.schema,
-            old.shares,
-            old.made_by,
+            manifest.file_format,
+            manifest.schema,
+            manifest.shares,
+            manifest.made_by,
             _holds_failures(name, target),
         )
-        for name, old in group
+        for name, manifest in group
     )
     history = {"inputs": []} if sets[0].is_optional else first.history
     try:
@@ -125,18 +128,20 @@ def _ledger_of(group: list[_Found], target: Target) -> Ledger:
             ListedInput(url, size, version, None, None) for url, size, version in inputs or ()
         )
         schema = history.get("input_schema")
-        found = schema and FoundTypes.of_schema(schema_from_json(schema, "the manifest")).packed()
+        packed_types = (
+            schema and FoundTypes.of_schema(schema_from_json(schema, "the manifest")).packed()
+        )
     except (TypeError, ValueError, pa.ArrowException):
         # Treat a malformed history as a missing one.
         inputs = None
         listed = listed_table([])
         schema = None
-        found = None
+        packed_types = None
     job = JobRecord(
         output=target.prefix.name,
         sets=sets,
         input_schema=schema and orjson.dumps(schema),
-        input_found=found,
+        input_found=packed_types,
     )
     entry = LedgerEntry(entry_id, None, (job,), shards, None if inputs is None else len(listed))
     table = entry_inputs(listed, entry_id, ALL_ROWS, None)

@@ -1,4 +1,4 @@
-"""The ledgers behind some shards, for the commands that look at an output."""
+"""Finds, checks and updates the ledgers that list some shards, for the command line."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,8 @@ def entries_behind(patterns: Sequence[Location]) -> Iterator[LedgerEntry]:
     scope = InputScope(patterns)
     for file in ledgers_in(output_directories(patterns, listings), listings):
         entries: Sequence[LedgerEntry] = ()
-        with contextlib.suppress(ManifestError):  # The rows can be described without it.
+        # A damaged ledger is skipped, because the rows can be described without their history.
+        with contextlib.suppress(ManifestError):
             entries = read_ledger(file).entries
         for entry in entries:
             if any(_is_selected(shard, file.location.parent, scope) for shard in entry.shards):
@@ -65,9 +66,10 @@ def ledger_faults(
 
 
 def accept_indexed(file: Entry, location: Location, manifest: Manifest) -> None:
-    """Brings a ledger in line with a manifest that was written anew, for shards changed on purpose.
+    """Updates the ledger in `file` to match `manifest`, which was rebuilt at `location`.
 
-    The entries concerned count as rewritten, so that a sync does not undo the change.
+    This is for shards that the user changed on purpose. Each entry whose shards differ is marked as
+    rewritten, so that a sync does not undo the change.
     """
     root = file.location.parent
     folder = location.parent.text.removeprefix(root.text)
@@ -90,6 +92,7 @@ def _with_shards_at(ledger: Ledger, place: Place, manifest: Manifest) -> Ledger:
     unclaimed = {shard.name: shard for shard in _stored_shards(*place, manifest)}
     entries = []
     for entry in ledger.entries:
+        # A shard at `place` is swapped for the manifest's, or dropped if the manifest lacks it.
         updated = (unclaimed.pop(s.name, None) if s.place == place else s for s in entry.shards)
         entries.append(_rewritten(entry, list(filter(None, updated))))
     # The manifest's remaining shards are in no entry, and their inputs are unknown. They are added

@@ -8,7 +8,7 @@ Each of the ledger's input files is in one of these states.
 | changed | Listed now, in another version |
 | pruned | In a partition that the job's condition passes over |
 | gone | Not listed, though the job's patterns would select it |
-| outside | Not selected by the job's patterns. Another night may have read another folder. |
+| outside | Not selected by the job's patterns. An earlier job may have read another folder. |
 
 An append reads the files that the ledger lacks, and refuses an input that has changed or is gone.
 A sync drops each entry for which a fresh run would give a different result, and reads all of that
@@ -181,6 +181,8 @@ class Comparison:
         if self._target.if_exists == SYNC:
             self._is_same = self._is_same & matching.has_same_path_in_rows
 
+        # Flag the files that the job's patterns would select, among those that are not listed.
+        # Each of them is either pruned or gone.
         is_selected = np.zeros(len(inputs), bool)
         unlisted = inputs["url"].filter(~self._is_listed)
         is_selected[~self._is_listed] = [scope.selects(url.as_py()) for url in unlisted]
@@ -238,14 +240,13 @@ class Comparison:
             elif is_concerned and not self._has_our_steps(entry):
                 reasons[entry.id] = "it was made with another model, steps or options"
         is_gone = self._is_gone & (not target.allow_missing_inputs)
+        is_partial = ~self._is_outside & (self._holds(LIMITED) | self._holds(REPLACED))
+        # An entry keeps the first reason that applies to it.
         for mask, fault in (
             (self._is_listed & ~self._is_same, "has changed"),
             (is_gone, "is gone"),
             (self._is_pruned, "is left out now"),
-            (
-                ~self._is_outside & (self._holds(LIMITED) | self._holds(REPLACED)),
-                "is there in part",
-            ),
+            (is_partial, "is there in part"),
         ):
             for entry_id, url in self._first_of_each_entry(mask).items():
                 reasons.setdefault(entry_id, f"{url} {fault}")
@@ -279,7 +280,7 @@ class Comparison:
                     f"the same files in {named(sorted(name.pattern for name in others))}. Sync all "
                     "of that job's sets together, or use --overwrite."
                 )
-        is_needed = self._of(self._dropped) & ~self._holds(NO_ROWS)
+        loses_rows = self._of(self._dropped) & ~self._holds(NO_ROWS)
         rewritten = self._of(entry.id for entry in self.entries if entry.is_rewritten)
         for mask, problem in (
             (
@@ -298,8 +299,9 @@ class Comparison:
                 "remove its rows",
             ),
         ):
-            if (mask := mask & is_needed).any():
-                reason = self._dropped[next(iter(self._first_of_each_entry(mask)))]
+            if (mask := mask & loses_rows).any():
+                first_entry_id = next(iter(self._first_of_each_entry(mask)))
+                reason = self._dropped[first_entry_id]
                 raise DataError(
                     f"Cannot sync {target.prefix}. A part must be redone, because {reason}. But the "
                     f"rows of {named(self._shown(mask))} in that part {problem}."

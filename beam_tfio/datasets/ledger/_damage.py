@@ -33,7 +33,8 @@ class Damage(NamedTuple):
 
 
 def names_at(place: Place, directory: Location) -> ShardNames:
-    return place[0].in_directory(directory).in_folder(place[1])
+    set_name, folder = place
+    return set_name.in_directory(directory).in_folder(folder)
 
 
 def manifests_at(
@@ -81,7 +82,11 @@ def damage_in(
 def refuse_strays(
     entries: Collection[LedgerEntry], target: Target, listings: Listings, more: Iterable[Place] = ()
 ) -> None:
-    """Refuses files that have a shard's name, and that no entry holds."""
+    """Raises if a file is named like a shard, but no entry lists it.
+
+    The search covers the top folders of the target's sets, the places of the entries' shards, and
+    the places in `more`.
+    """
     shards = [shard for entry in entries for shard in entry.shards]
     paths = {shard.path for shard in shards}
     top_folders = [(name, "") for name in (*target.sets, *target.optional_sets)]
@@ -89,9 +94,9 @@ def refuse_strays(
     listings.fetch(names_at(place, target.directory).directory for place in places)
     strays = [
         file.location
-        for place in places
-        for name, file in names_at(place, target.directory).existing(listings).items()
-        if place[1] + name not in paths
+        for set_name, folder in places
+        for name, file in names_at((set_name, folder), target.directory).existing(listings).items()
+        if folder + name not in paths
     ]
     if strays:
         raise OutputExistsError(

@@ -38,7 +38,7 @@ class JobRecord:
     """The last part of the job's prefix."""
     sets: tuple[SetRecord, ...]
     steps: str | None = None
-    """A fingerprint of all that turns input files into rows. None if that cannot be told."""
+    """A fingerprint of how the job turned input files into rows, or None if it has none."""
     input_schema: bytes | None = None
     """The types in which the input was read."""
     input_found: bytes | None = None
@@ -93,10 +93,12 @@ class LedgerEntry:
 
     @lazy
     def layout(self) -> frozenset[SetName]:
+        """The sets that the entry's rows went to. Sets of failures are not included."""
         return frozenset().union(*(job.layout for job in self.jobs))
 
     @lazy
     def sets(self) -> frozenset[SetName]:
+        """The layout, plus any other set in which the entry has shards, such as its failures."""
         return self.layout | {shard.set_name for shard in self.shards}
 
     @property

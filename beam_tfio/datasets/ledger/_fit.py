@@ -17,7 +17,8 @@ from beam_tfio.datasets.ledger._target import SYNC, Target
 from beam_tfio.model._provenance import identity_of
 from beam_tfio.records._writer import RECORD_FORMATS
 
-# These choose the columns beside a model's answers, and a set may gain columns.
+# These options only choose which columns are written beside a model's predictions. A set may gain
+# columns, so they are ignored when models are compared.
 _OPTIONS_FOR_COLUMNS = ("keep", "with_model")
 
 
@@ -26,7 +27,9 @@ def refuse_other_layout(entries: Iterable[LedgerEntry], target: Target) -> None:
 
     Adding to such an output would duplicate some rows, or leave them out.
     """
-    for entry in entries if target.owns_prefix else ():
+    if not target.owns_prefix:
+        return
+    for entry in entries:
         if entry.layout and entry.layout != set(target.sets):
             raise OptionError(
                 f"{target.prefix} was written with another --split, --format or --compression, as "
@@ -39,7 +42,9 @@ def refuse_other_format(entries: Iterable[LedgerEntry], target: Target, file_for
 
     Other programs may read the output in that format, so it is not replaced silently.
     """
-    for job in _jobs_of(entries) if target.owns_prefix else ():
+    if not target.owns_prefix:
+        return
+    for job in _jobs_of(entries):
         for record in job.sets:
             if not record.is_optional and record.file_format != file_format:
                 raise OutputExistsError(
@@ -94,7 +99,7 @@ def _jobs_of(entries: Iterable[LedgerEntry]) -> list[JobRecord]:
 
 
 def _answers_of(models: Iterable[Mapping[str, Any]]) -> list[object]:
-    """All that decides the models' answers."""
+    """Returns what determines each model's predictions, in a form that can be compared."""
     return [
         (identity_of(model, _OPTIONS_FOR_COLUMNS), model.get("labels_fingerprint"))
         for model in models

@@ -90,14 +90,18 @@ def find_rewrite(
 
 
 def reads_unrecorded_output(overwrite: Overwrite) -> bool:
-    """Whether the job rewrites shards that had no manifest, so that nobody knows their inputs."""
+    """Whether the job has read a file that is named like a shard of one of its own sets.
+
+    This goes by paths alone, so it detects the rewrite of shards that have no manifest or ledger,
+    and whose inputs are therefore unknown.
+    """
     directory = overwrite.target.directory
     top = _real_path(stored_url(directory.as_directory)).rstrip("/")
     urls = overwrite.read["url"]
     for name in overwrite.target.sets:
-        alike = urls.filter(pc.match_substring(urls, f"/{name.prefix}")).to_pylist()
+        with_prefix = urls.filter(pc.match_substring(urls, f"/{name.prefix}")).to_pylist()
         names = name.in_directory(directory)
-        for url in (url for url in alike if names.has_name(url.rpartition("/")[2])):
+        for url in (url for url in with_prefix if names.has_name(url.rpartition("/")[2])):
             folders = _real_path(url).removeprefix(f"{top}/").split("/")[:-1]
             if all(map(is_partition, folders)):
                 return True
@@ -124,10 +128,13 @@ def heir_of(
     changes_values = overwrite.target.recipe.changes_values
     has_same_rows = rest.rows + new_rows == old.rows and not changes_values
     jobs = [_after_rewrite(one, job, replaced_sets) for one in old.jobs]
+    if job.models:
+        # The rewriting job is recorded too, so that the entry names the models that it ran.
+        jobs.append(job)
     heir = dataclasses.replace(
         rest,
         time=new.time,
-        jobs=tuple(dict.fromkeys([*jobs, job] if job.models else jobs)),
+        jobs=tuple(dict.fromkeys(jobs)),
         is_rewritten=old.is_rewritten or not has_same_rows,
     )
     inputs = of_entries(ledger.inputs, (entry.id for entry in rewrite.sources))

@@ -62,7 +62,7 @@ class ListedInput(NamedTuple):
     place: str | None
     """The part of its path that gives values to its rows: partition keys, or a label and a name.
 
-    For a file of a Delta or Iceberg table, it names the table and what that says of the file.
+    For a file of a Delta or Iceberg table, it is `FileFacts.place`, which identifies the table.
     """
     source: str | None
     """Its name as a row's `source_file` has it."""
@@ -117,7 +117,7 @@ def mark_of(entry: Entry) -> str | None:
 
 
 def listed_slices(inputs: Iterable[ListedInput]) -> Iterator[pa.Table]:
-    """A few rows at a time, since Python objects for all of them would double the memory."""
+    """Yields tables of up to ROWS_AT_ONCE rows, to avoid holding every row as Python objects."""
     remaining = iter(inputs)
     while some := list(itertools.islice(remaining, ROWS_AT_ONCE)):
         yield pa.table(list(zip(*some, strict=True)), schema=LISTED)

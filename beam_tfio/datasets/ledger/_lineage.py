@@ -36,7 +36,7 @@ def merged_traces(traces: Iterable[Trace]) -> Trace:
 
 
 def merged_lineages(lineages: Sequence[Lineage]) -> Lineage:
-    """For several ranges of one job's input."""
+    """Combines the lineages of several ranges of one job's input, trace by trace."""
     after_filters = zip(*(one.after_filters for one in lineages), strict=True)
     at_sinks = zip(*(one.at_sinks for one in lineages), strict=True)
     return Lineage(list(map(merged_traces, after_filters)), list(map(merged_traces, at_sinks)))
@@ -49,9 +49,12 @@ def with_lineage(inputs: pa.Table, lineage: Lineage, written: set[str]) -> pa.Ta
             has_passed = is_among(inputs["source"], trace)
             inputs = with_column(inputs, "rows", pc.if_else(has_passed, inputs["rows"], NO_ROWS))
     reached = merged_traces(lineage.at_sinks) if lineage.at_sinks else None
+    if reached is None:
+        return inputs
     # Storing a partition key can change its text, and the trace then names folders that do not
     # exist. So the trace is used only if it names exactly the folders that were written.
-    if reached is not None and written == {one for some in reached.values() for one in some}:
+    traced_folders = {folder for folders in reached.values() for folder in folders}
+    if traced_folders == written:
         partitions = [reached.get(source, []) for source in inputs["source"].to_pylist()]
         inputs = with_column(inputs, "partitions", partitions)
     return inputs

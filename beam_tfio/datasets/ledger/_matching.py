@@ -21,7 +21,7 @@ NUMBER = "number"
 
 
 class Matching:
-    """Each array has an item for each of the ledger's rows."""
+    """The result of the match. Each array has an item for each row of the ledger's `inputs`."""
 
     def __init__(
         self,
@@ -33,22 +33,22 @@ class Matching:
         takes_copies: bool,
     ) -> None:
         self.inputs = inputs
-        """With the new paths of the files that have moved."""
+        """The ledger's inputs, with the URLs and versions of moved files brought up to date."""
         self.positions = np.full(len(inputs), -1)
-        """The listed file's number, or -1."""
+        """Each file's position in the whole listing, or -1 if it is not listed."""
         self.has_same_version = np.zeros(len(inputs), bool)
         self.has_same_path_in_rows = np.zeros(len(inputs), bool)
         """Whether a job would put the same keys, label and `source_file` in its rows."""
         self.listed_files = 0
         self.moves = Moves()
-        unknown = []
+        unmatched = []
         for files in listed:
             numbers = np.arange(self.listed_files, self.listed_files + len(files))
             self.listed_files += len(files)
             if len(inputs):
-                unknown.append(self._pair_with(files.append_column(NUMBER, [numbers])))
-        if unknown and (self.positions < 0).any():
-            new = pa.concat_tables(unknown)
+                unmatched.append(self._pair_with(files.append_column(NUMBER, [numbers])))
+        if unmatched and (self.positions < 0).any():
+            new = pa.concat_tables(unmatched)
             earlier = inputs.filter(self.positions < 0)
             self.moves = find_moves(earlier, new, marks_of, scope, takes_copies=takes_copies)
             if self.moves.urls:
@@ -74,9 +74,9 @@ class Matching:
         self.positions[is_paired] = np.asarray(now[NUMBER])
         self.has_same_version[is_paired] = has_same_size & has_same_version
         self.has_same_path_in_rows[is_paired] = is_equal("place", True) & is_equal("source", True)
-        is_unknown = np.ones(len(files), bool)
-        is_unknown[indices] = False
-        return files.filter(is_unknown)
+        is_unmatched = np.ones(len(files), bool)
+        is_unmatched[indices] = False
+        return files.filter(is_unmatched)
 
 
 def as_mask(column: pa.ChunkedArray) -> Mask:

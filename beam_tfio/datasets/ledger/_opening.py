@@ -17,7 +17,7 @@ from beam_tfio.storage.shards._shard_names import ledger_name, prefix_of_ledger
 
 
 def open_ledger(target: Target, listings: Listings) -> Ledger:
-    """All that is on record of the target's sets. It is empty for a new output.
+    """Combines the stored and adopted ledgers of the target's sets. A new output's is empty.
 
     A ledger is named for a prefix of all of its sets. So a job that writes to `data-train` finds the
     ledger of the job that split its rows into `data-train` and `data-eval`.

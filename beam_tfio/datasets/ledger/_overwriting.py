@@ -135,6 +135,8 @@ def _without_partitions(
     partitions = inputs["partitions"].combine_chunks()
     lost = {shard.folder for shard in set(entry.shards) - set(rest.shards)}
     staying = {shard.folder for shard in rest.shards}
+    # A file is taken to have lost rows if its partitions are unknown, if one of them lost a shard,
+    # or if the top folder ("") did. It leaves the entry only if none of its partitions stays.
     is_unknown = np.array(partitions.is_null(), bool)
     has_lost_some = is_unknown | _holds_any(partitions, lost) | ("" in lost)
     has_some_left = is_unknown | _holds_any(partitions, staying) | ~has_lost_some

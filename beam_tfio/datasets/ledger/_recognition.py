@@ -42,7 +42,7 @@ class Moves:
     urls: dict[str, str] = field(default_factory=dict)
     """Each moved file's new URL, by its old one."""
     versions: dict[str, str] = field(default_factory=dict)
-    """Likewise its new version, where a store gives a moved file another."""
+    """Each moved file's new version, by its old URL, if the store's checksum identified it."""
 
     def applied_to(self, inputs: pa.Table) -> pa.Table:
         old = inputs["url"]
@@ -61,7 +61,9 @@ def find_moves(
 ) -> Moves:
     """Matches the recorded files that are not listed with the listed ones that are not recorded.
 
-    With `takes_copies`, a file that differs from one that is gone only in its version counts too.
+    With `takes_copies`, a copy also counts as a move, although its version differs. The original
+    must be gone, and its path must be outside the job's patterns. A copy that has the store's
+    checksum as its mark does not need `takes_copies`.
     """
     moves = Moves()
     if not len(recorded) or not len(listed):
@@ -102,13 +104,17 @@ def _not_among(files: pa.Table, others: pa.Table) -> pa.Table:
 
 
 def _linked_folders(earlier: pa.Table, new: pa.Table) -> set[tuple[str, str]]:
+    """Returns (old path, new path) for each local folder that is now reached by another path."""
     by_identity = {_identity(folder): folder for folder in _folders_in(new)}
     by_identity.pop(None, None)
-    return {
-        _roots_of(folder, by_identity[identity], _are_one_file)
-        for folder in (_folders_in(earlier) if by_identity else ())
-        if (identity := _identity(folder)) in by_identity and by_identity[identity] != folder
-    }
+    roots: set[tuple[str, str]] = set()
+    if not by_identity:
+        return roots
+    for old_folder in _folders_in(earlier):
+        new_folder = by_identity.get(_identity(old_folder))
+        if new_folder is not None and new_folder != old_folder:
+            roots.add(_roots_of(old_folder, new_folder, _are_one_file))
+    return roots
 
 
 def _same_files(
@@ -162,6 +168,7 @@ def _same_files(
 
 def _roots_of(old: str, new: str, are_alike: Callable[[str, str], bool]) -> tuple[str, str]:
     """Climbs from both folders while their names match and their parents satisfy `are_alike`."""
+    # `[:-1]` removes a folder's closing slash. An empty name means that the root has been reached.
     while _name_of(old[:-1]) == _name_of(new[:-1]) != "":
         above = _folder_of(old[:-1]), _folder_of(new[:-1])
         if above[0].endswith("://") or not are_alike(*above):

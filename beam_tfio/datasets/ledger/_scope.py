@@ -14,6 +14,8 @@ from beam_tfio.storage._listing import stat
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._match import fixed_part, name_expression
 
+# These match the rest of a file's path, after a directory that a pattern names. A tree includes
+# files at any depth. A directory includes its own files, and any below a `key=value` subfolder.
 _BELOW_A_TREE = re.compile("/.+", re.S)
 _BELOW_A_DIRECTORY = re.compile("/(?:[^/]+=[^/]*/(?:[^/]+/)*)?[^/]+")
 
@@ -98,6 +100,7 @@ class InputScope:
             if names := name_expression(pattern.text.rstrip("/").removeprefix(root.text)):
                 head, archive = _without_archive(stored_url(root))
                 expressions.append(f"{re.escape(head)}//?{names}{re.escape(archive)}")
+        # "(?!)" never matches, which is right when no pattern is a glob.
         return re.compile("|".join(expressions) or "(?!)", re.S)
 
 
@@ -106,5 +109,7 @@ def _without_archive(url: str) -> tuple[str, str]:
 
     `zip://a.csv::s3://b/z.zip` gives `zip://a.csv` and `::s3://b/z.zip`.
     """
-    head, mark, rest = url.partition("::") if "://" in url.partition("::")[0] else (url, "", "")
-    return head.rstrip("/"), mark + rest
+    head, separator, archive = url.partition("::")
+    if "://" not in head:  # In a local path, "::" is part of a name.
+        return url.rstrip("/"), ""
+    return head.rstrip("/"), separator + archive

@@ -22,7 +22,7 @@ class Recipe:
     steps: str | None = None
     """A fingerprint of the whole recipe. None if the job cannot be compared with another."""
     filter: str | None = None
-    """A fingerprint of the part that leaves rows out, or NO_FILTER. None if that cannot be told."""
+    """A fingerprint of the job's filtering: NO_FILTER if it has none, None if that is unknown."""
     models: list[dict[str, Any]] = field(default_factory=list)
     """Each as a manifest's `made_by` has it."""
     has_limit: bool = False
@@ -34,7 +34,7 @@ class Target:
     prefix: Location
     if_exists: str = APPEND
     sets: tuple[SetName, ...] = ()
-    """The sets that the rows go to. Empty for a reader's `unseen_by`, until a sink says more."""
+    """The sets that the rows go to. Empty if only the prefix is known, from `unseen_by`."""
     optional_sets: tuple[SetName, ...] = ()
     replaced_sets: tuple[SetName, ...] = ()
     """Sets that the job does not write, and whose earlier shards it replaces."""
@@ -60,9 +60,10 @@ class Target:
         """The sets that the job adds to or replaces."""
         covered = set(self.named_sets)
         name = self.prefix.name
-        takes_all = (self.owns_prefix and self.if_exists != FAIL) or not covered
-        if not takes_all:
+        may_change_other_sets = self.owns_prefix and self.if_exists != FAIL
+        if covered and not may_change_other_sets:
             return covered
+        # Add the sets of earlier jobs that wrote to this prefix, and any set that has this prefix.
         for entry in entries:
             if any(job.output == name for job in entry.jobs):
                 covered |= entry.sets
