@@ -156,7 +156,7 @@ def list_parts(array: pa.Array) -> tuple[Indices, pa.Array]:
 
 
 def lone_values(lengths: Indices, values: pa.Array) -> pa.Array:
-    """The value of each list that has at most one. An empty list gives a null."""
+    """Unwraps lists that each hold at most one value. An empty list gives a null."""
     if len(values) == len(lengths):
         return values
     return values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
@@ -227,11 +227,15 @@ def as_tensor(array: pa.Array) -> np.ndarray | None:
 
 
 def flat_tensor(array: pa.Array) -> FlatTensor | None:
-    """Numbers or bytes with the row as the first axis. None if there are nulls, or shapes differ."""
+    """Flattens a column into a tensor's values and shape. The first axis is the row.
+
+    Returns None if there are nulls, if the rows differ in shape, or if the values are neither
+    numbers nor bytes.
+    """
     shape = [len(array)]
     while is_list(array.type) and len(array) and not array.null_count:
-        # Take the size from the type. Listing the lengths would cost one for each pixel of an
-        # image.
+        # Take the size from the type if it has one. For an image, `list_parts` would compute a
+        # length for every pixel.
         if pa.types.is_fixed_size_list(array.type):
             shape.append(array.type.list_size)
             array = array.flatten()

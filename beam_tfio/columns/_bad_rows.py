@@ -24,7 +24,8 @@ B = TypeVar("B", bound=Block)
 C = TypeVar("C")
 R = TypeVar("R")
 
-# A job that stops at its first bad row must not wait for the search for all of the others.
+# The most bad values that one search of a column looks for. Without a limit, a job that stops at
+# its first bad row would have to wait until all the others were found.
 MOST_SEARCHED = 64
 
 
@@ -129,8 +130,9 @@ def _with_sources(result: Any, block: Block, positions: Indices) -> Any:
     Records lose their file offsets when `take` picks some that are not adjacent, so the offsets are
     looked up in the original block.
     """
-    is_lost = isinstance(block, RecordBlock) and isinstance(result, RowBatch) and not result.sources
-    if is_lost and len(result) == len(positions) and (sources := sources_of(block)):
+    if not isinstance(block, RecordBlock) or not isinstance(result, RowBatch) or result.sources:
+        return result
+    if len(result) == len(positions) and (sources := sources_of(block)):
         return RowBatch(result.data, sources.take(positions))
     return result
 
@@ -211,7 +213,8 @@ def place_of(one: Block) -> str | None:
     if isinstance(values, RecordBlock) and values.origin:
         return str(values.origin)
     instance, source, _ = failure_of(one, "")
-    unit = getattr(sources_of(one), "unit", "offset" if isinstance(instance, bytes) else "line")
+    default_unit = "offset" if isinstance(instance, bytes) else "line"
+    unit = getattr(sources_of(one), "unit", default_unit)
     if source is None or unit == WHOLE_FILE:
         return source and source.file
     return f"{source.file} at {unit} {source.offset}"

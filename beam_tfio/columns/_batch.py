@@ -79,7 +79,7 @@ class RowBatch(Block):
         return self.of(columns, len(self), self.sources, schema)
 
     def cast(self, schema: pa.Schema) -> Self:
-        """The rows with exactly the schema's columns. One that they lack is null."""
+        """Casts the rows to exactly the schema's columns. A missing column is filled with nulls."""
         if self.schema.equals(schema, check_metadata=True):
             return self
         columns = conform_columns(self._typed_columns(schema), schema, len(self))
@@ -125,6 +125,8 @@ def concat_columns(columns: Sequence[pa.Array], name: str) -> pa.Array:
         wide = functools.reduce(widest, schemas)
     except DataError:
         wide = None
+    # If the types differ by more than null types and missing struct fields, a cast could change
+    # values. Join the columns as Python values instead.
     if wide is None or not all(is_only_less_known(s.types[0], wide.types[0]) for s in schemas):
         return unchanged([value for column in columns for value in to_python(column)], name)
     return pa.concat_arrays([conform_columns({name: c}, wide, len(c))[name] for c in columns])

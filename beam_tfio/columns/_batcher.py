@@ -41,12 +41,14 @@ class Batcher:
         first row is taken even if that row alone exceeds the byte limit.
         """
         parts: list[Part] = []
-        rows = max_rows
-        room = self._max_bytes
-        while self._parts and rows:
+        rows_left = max_rows
+        bytes_left = self._max_bytes
+        while self._parts and rows_left:
             (block, stamp), nbytes = self._parts[0]
-            fitting = len(block) if nbytes <= room else block.count_within(max(room, 0))
-            count = min(rows, fitting if parts else max(fitting, 1))
+            fitting = len(block) if nbytes <= bytes_left else block.count_within(max(bytes_left, 0))
+            if not parts:
+                fitting = max(fitting, 1)
+            count = min(rows_left, fitting)
             if not count or (parts and layout_of(block) != layout_of(parts[0].block)):
                 break
             self._parts.popleft()
@@ -57,8 +59,8 @@ class Batcher:
                 self._parts.appendleft((Part(rest, stamp), rest_bytes))
                 nbytes -= rest_bytes
             parts.append(Part(block, stamp))
-            rows -= count
-            room -= nbytes
+            rows_left -= count
+            bytes_left -= nbytes
             self._rows -= count
             self._nbytes -= nbytes
         return parts

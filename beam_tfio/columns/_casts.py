@@ -29,7 +29,9 @@ def cast_numbers(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         elif source.dtype.kind == "f" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
             wide = source.astype(np.float64)
-            changed = ~((wide >= limits.min) & (wide < limits.max + 1) & (wide == np.trunc(wide)))
+            is_in_range = (wide >= limits.min) & (wide < limits.max + 1)
+            is_whole = wide == np.trunc(wide)
+            changed = ~(is_in_range & is_whole)
         else:
             # Cast back and compare. The signs are compared too, because a cast between signed and
             # unsigned integers wraps around and still comes back equal.

@@ -118,6 +118,6 @@ def _interval_lengths(array: pa.Array) -> pa.Array:
     # overflowed.
     if (np.asarray(nanoseconds.drop_null()) % 1000).any():
         raise DataError("it holds over 292 years that are not given as days")
-    rest = nanoseconds.cast(pa.duration("ns")).cast(pa.duration("us"))
-    whole = pc.multiply_checked(days, pa.scalar(datetime.timedelta(days=1)))
-    return pc.add_checked(whole, rest)
+    time_part = nanoseconds.cast(pa.duration("ns")).cast(pa.duration("us"))
+    days_part = pc.multiply_checked(days, pa.scalar(datetime.timedelta(days=1)))
+    return pc.add_checked(days_part, time_part)

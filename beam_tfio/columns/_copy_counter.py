@@ -15,9 +15,10 @@ class _Run(NamedTuple):
 
 
 class CopyCounter:
-    """It keeps sorted runs, and merges two once they have about one size, as an LSM tree does.
+    """Counts how many times each hash has been seen.
 
-    So n hashes take n log n steps, and about 9 bytes for each one that is distinct.
+    The counts are kept in sorted runs, and runs of similar size are merged, as in an LSM tree.
+    Counting n hashes takes about n log n steps, and about 9 bytes for each distinct hash.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The edge where single elements enter: gathering them, and turning them into a batch of rows."""
+"""Gathering individual elements into blocks, and converting blocks into batches of rows."""
 
 import dataclasses
 import itertools
@@ -72,7 +72,9 @@ def in_usual_sizes(block: Block) -> Iterator[Block]:
     count = len(block)
     if isinstance(rows, RowBatch):
         count = rows.count_within(2 * block_bytes_for(rows.data.num_columns))
-    return iter([block]) if 0 < count == len(block) else in_batches(block, max(count, 1))
+    if count > 0 and count == len(block):
+        return iter([block])
+    return in_batches(block, max(count, 1))
 
 
 def is_keyed(element: object) -> bool:
@@ -80,7 +82,7 @@ def is_keyed(element: object) -> bool:
 
 
 def keys_apart(block: Block) -> Iterator[Block]:
-    """Each run of `(key, value)` pairs as a KeyedBlock, and each other run as it is."""
+    """Splits a block so that consecutive `(key, value)` pairs form KeyedBlocks of their own."""
     if not isinstance(block, ListBlock) or tuple not in set(map(type, block)):
         yield block
         return
@@ -155,12 +157,12 @@ def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = 
     fields = []
     for name, values in fields_of(block).items():
         like = type_in(types.schema, name)
-        is_known = is_certain and not pa.types.is_null(like)
-        if as_they_are and not is_known:
+        has_certain_type = is_certain and not pa.types.is_null(like)
+        if as_they_are and not has_certain_type:
             columns[name] = unchanged(values, name)
         else:
             columns[name] = from_python(values, name, like, is_certain=is_certain)
-        metadata = types.schema.field(name).metadata if is_known else None
+        metadata = types.schema.field(name).metadata if has_certain_type else None
         fields.append(pa.field(name, columns[name].type, metadata=metadata))
         check_sizes(columns[name], fields[-1])
     return RowBatch.of(columns, len(block), None, pa.schema(fields))

@@ -43,7 +43,10 @@ _threads = threading.local()
 
 
 class Expression:
-    """An SQL expression. A wrong one is an OptionError; one that fails on a value, a DataError."""
+    """An SQL expression.
+
+    An invalid expression raises OptionError. A valid one that fails on a value raises DataError.
+    """
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -60,6 +63,7 @@ class Expression:
 
     @property
     def depends_on_the_moment(self) -> bool:
+        """Whether the text appears to use the clock or a random value, as `now()` does."""
         return bool(_OF_THE_MOMENT.search(self.text))
 
     def mentions(self, names: Iterable[str]) -> list[str]:
@@ -67,14 +71,18 @@ class Expression:
         text = self.text.replace('""', '"')
         lower = text.lower()
         found = [name for name in names if _has_word(lower, name.lower())]
-        # DuckDB ignores case, so of `id` and `ID` it must see only the one that is written.
+        # DuckDB ignores case, so it cannot tell the columns `id` and `ID` apart. If the text has
+        # the exact spelling of one of them, leave the other out.
         written = {name.lower() for name in found if _has_word(text, name)}
         return [name for name in found if _has_word(text, name) or name.lower() not in written]
 
     def evaluate(self, rows: RowBatch) -> pa.Array:
         duckdb = _duckdb()
-        used = rows.with_columns({n: rows.columns[n] for n in self.mentions(rows.columns)}).typed()
-        columns = {n: cast(c, map_leaves(c.type, _for_duckdb)) for n, c in used.columns.items()}
+        mentioned = {name: rows.columns[name] for name in self.mentions(rows.columns)}
+        columns = {
+            name: cast(column, map_leaves(column.type, _for_duckdb))
+            for name, column in rows.with_columns(mentioned).typed().columns.items()
+        }
         for name in _bytes_used_as_text(self.text, tuple(pa.table(columns).schema)):
             columns[name] = self._as_text(name, columns[name])
         table = pa.table(columns or {"": pa.nulls(len(rows))})
@@ -161,10 +169,10 @@ def _checked(text: str, fields: tuple[pa.Field, ...]) -> str:
 
 @functools.lru_cache(256)
 def _bytes_used_as_text(text: str, fields: tuple[pa.Field, ...]) -> set[str]:
-    """The columns of bytes that DuckDB must be given as text, as a model's labels often must.
+    """Chooses the bytes columns to cast to text for DuckDB. A model's labels are a common case.
 
-    It has no functions of text for bytes, and compares bytes only with literals of plain ASCII.
-    The choice follows from the expression and the types, and never from the rows.
+    DuckDB's text functions do not accept bytes, and it compares bytes correctly only with literals
+    of plain ASCII. The choice depends on the expression and the types, and never on the rows.
     """
     of_bytes = [field.name for field in fields if _with_text_leaves(field.type) != field.type]
     if not of_bytes:

@@ -1,7 +1,11 @@
 """Lists whose length a user's schema has fixed, as in `fixed_size_list<float32>[3]` or `float32[3]`.
 
-Rows travel with one type for all kinds of list. So the field's metadata notes the sizes, as a tree
-that follows the type: `[size or null, items]` for a list, an object for a struct, and null for a value.
+The canonical type of every list has a variable length, so the fixed sizes are kept in the field's
+metadata. They form a JSON tree that mirrors the type:
+
+- A list is `[size, the tree of its items]`. The size is null if it is not fixed.
+- A struct is an object that maps the names of its fields to their trees.
+- Any other type is null.
 """
 
 from collections.abc import Sequence
@@ -49,7 +53,7 @@ def check_sizes(column: pa.Array, field: pa.Field) -> None:
 
 
 def as_fixed_size_lists(field: pa.Field) -> pa.Field:
-    """The field with Arrow's own type for such lists, in place of the note."""
+    """Moves the fixed sizes out of the field's metadata and into its type, as fixed_size_list."""
     if (tree := _tree_of(field)) is None:
         return field
     others = {key: note for key, note in field.metadata.items() if key != FIXED_SIZES}

@@ -44,7 +44,10 @@ def mixed(hashes: Hashes, steps: int | Hashes) -> Hashes:
 
 
 def row_texts(block: Block) -> pa.Array:
-    """A record's bytes, or the JSON of a row's values in the order of their names. Keys do not count."""
+    """The text to hash for each element. The key of a `(key, value)` pair is left out.
+
+    A record's text is its bytes. A row's text is the JSON of its values, sorted by column name.
+    """
     if isinstance(block, KeyedBlock):
         return row_texts(block.values)
     if isinstance(block, RecordBlock):

@@ -34,7 +34,8 @@ def layout_of(block: Block) -> object:
 def concat(blocks: Sequence[Block]) -> Block:
     """Joins blocks end to end.
 
-    Blocks of different kinds, and records stored in different ways, become single elements.
+    If the blocks are of different classes, or hold records with different schemas, the result is a
+    ListBlock of their individual elements.
     """
     parts: Any = blocks
     first = blocks[0]

@@ -27,7 +27,7 @@ from beam_tfio.records._find import InputFile
 class KnownTypes(HoldsSchemas):
     schema: pa.Schema = dataclasses.field(default_factory=lambda: pa.schema([]))
     is_known: bool = False
-    """If not, `schema` is only a hint: the columns before a step that may have changed them."""
+    """If False, `schema` is only a hint: it was right before a step that may have changed it."""
     has_open_columns: bool = False
     """Whether only the data will show the final type of some column, such as a model's output."""
     are_stored: bool = False
@@ -51,7 +51,10 @@ class KnownTypes(HoldsSchemas):
         return self.is_known and not self.has_open_columns
 
     def of_kind(self, *, are_stored: bool) -> "KnownTypes":
-        """These types, or none if a step has turned records into rows or rows into records."""
+        """Returns these types if they describe the requested kind of element, records or rows.
+
+        Otherwise a step has turned one kind into the other, and the result knows no columns.
+        """
         return self if self.are_stored == are_stored else KnownTypes(are_stored=are_stored)
 
     def as_hint(self) -> "KnownTypes":
@@ -61,7 +64,10 @@ class KnownTypes(HoldsSchemas):
         return dataclasses.replace(self, has_open_columns=True)
 
     def after(self, change: Callable[[pa.Schema], pa.Schema]) -> "KnownTypes":
-        """The rows' types after a change. Its error is ignored if the types were only a hint."""
+        """Applies `change` to the schema of the rows.
+
+        If the schema is only a hint and `change` raises ValueError, the hint is kept as it was.
+        """
         rows = self.of_kind(are_stored=False)
         try:
             return dataclasses.replace(rows, schema=change(rows.schema))
@@ -85,7 +91,7 @@ def manifest_schemas(files: Sequence[InputFile]) -> list[tuple[pa.Schema, str]]:
 
 @for_each_schema
 def coded_fields(schema: pa.Schema) -> dict[str, pa.Field]:
-    """The features whose integers are not their values: times, and floats stored bit for bit."""
+    """The features that an Example encodes as integers: temporal values, and exact float64s."""
     return {field.name: field for field in spread_fields(schema) if _is_coded(field)}
 
 
@@ -112,9 +118,11 @@ def _merge(first: KnownTypes, second: KnownTypes) -> KnownTypes:
     if are_stored:
         conflict = conflict or _conflict(first, second) or _conflict(second, first)
         tensors = {field.name: field for field in second.schema if shape_of(field)}
-        for field in (field for field in first.schema if field.name in tensors):
-            if differ := shape_conflict(field, tensors[field.name], ("some records", "others")):
-                return dataclasses.replace(first, conflict=differ)
+        for field in first.schema:
+            if field.name not in tensors:
+                continue
+            if message := shape_conflict(field, tensors[field.name], ("some records", "others")):
+                return dataclasses.replace(first, conflict=message)
     try:
         both = [first.schema, second.schema]
         schema = widest(*(with_lists_alike(both) if are_stored else both))
@@ -151,8 +159,10 @@ def _conflict(first: KnownTypes, second: KnownTypes) -> str | None:
         return "a plain feature"
 
     others = {f.name: stored_as(f) for f in spread_fields(second.schema) if f.type != pa.null()}
+    # If `second` is only a hint, its records may still hold a feature that it does not list.
     unlisted = None if second.is_known else "an unknown type"
     for name, field in coded_fields(first.schema).items():
-        if (other := others.get(name, unlisted)) not in (None, stored_as(field)):
+        other = others.get(name, unlisted)
+        if other is not None and other != stored_as(field):
             return f"Some records store {name!r} as {stored_as(field)}, and others as {other}."
     return None

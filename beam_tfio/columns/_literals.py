@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 class _Found(NamedTuple):
     columns: set[str]
     has_literal: bool
-    """Whether the subtree has a literal that is not plain, and no column to pair it with."""
+    """True if the subtree has a literal that fails `is_plain`, and contains no column."""
 
 
 def is_plain(text: str) -> bool:

@@ -10,9 +10,10 @@ from beam_tfio.columns._schema import for_each_schema
 
 
 class HoldsSchemas:
-    """A base for what travels to workers with a schema among its attributes.
+    """A base class for objects that have a schema as an attribute and are sent to workers.
 
-    Beam pickles each step some ten times, and Arrow pickles a schema field by field.
+    It caches the pickled form of each schema. Beam pickles each step about ten times, and a wide
+    schema is slow to pickle because Arrow does it field by field.
     """
 
     def __getstate__(self) -> dict[str, object]:

@@ -49,7 +49,8 @@ def may_match(condition: str, bounds: Bounds) -> NDArray[np.bool_]:
     """A flag for each group, which is False only if no row in it can meet the condition."""
     try:
         return _may_match(_tree_of(condition), bounds)
-    except RecursionError:  # A sum of hundreds of columns is that deep.
+    except RecursionError:
+        # The tree is too deep to walk, as for a sum of hundreds of columns. Keep every group.
         return np.ones(len(bounds.constants), np.bool_)
 
 
@@ -86,6 +87,11 @@ def _may_match(node: Any, bounds: Bounds) -> NDArray[np.bool_]:
 
 
 def _compared(column: Any, operator: str, value: Any, bounds: Bounds) -> NDArray[np.bool_]:
+    """For each group, whether `column operator value` may hold for one of its rows.
+
+    `column` and `value` are syntax trees. Unless they are a column and a constant, every group may
+    match. `<` and `<=` are tested on the group's minimum, and `>` and `>=` on its maximum.
+    """
     if operator == "=":
         return _compared(column, "<=", value, bounds) & _compared(column, ">=", value, bounds)
     ends = bounds.lows if "<" in operator else bounds.highs

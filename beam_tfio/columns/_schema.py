@@ -1,4 +1,4 @@
-"""Arrow types and schemas: their one spelling, their names, and the widest of two."""
+"""Arrow types and schemas: their canonical forms, their names, and how two are merged."""
 
 import difflib
 import functools
@@ -16,7 +16,8 @@ from beam_tfio.columns.conversion._extensions import TENSOR, extension_name, pla
 R = TypeVar("R")
 
 PATH_SEPARATOR = "."
-# A field's metadata says how an Example stores it, where its type does not.
+# Keys in a field's metadata. They record what the type alone does not say about how an Example
+# stores the field.
 _EXACT = b"beam_tfio.floats"
 _SHAPE = b"beam_tfio.shape"
 _STEPS = b"beam_tfio.steps"
@@ -231,13 +232,13 @@ def widest_stated(
     """
     seen: list[tuple[pa.Schema, str]] = []
     wide = pa.schema([])
-    typed = set(given.names)
+    given_names = set(given.names)
     last = None
     for whole, place in schemas:
         if last is not None and whole.equals(last, check_metadata=True):
             continue
         last = whole
-        wanted = set(whole.names if columns is None else columns) - typed
+        wanted = set(whole.names if columns is None else columns) - given_names
         schema = pa.schema(f if f.name in wanted else pa.field(f.name, pa.null()) for f in whole)
         try:
             before = wide
@@ -322,14 +323,16 @@ def overlaid(schema: pa.Schema, stated: pa.Schema) -> pa.Schema:
 
     If `stated` covers every column, the result also has its order.
     """
-    if not len(stated) or schema.equals(stated):
-        return stated if len(stated) else schema
+    if not len(stated):
+        return schema
+    if schema.equals(stated):
+        return stated
     fields = {field.name: field for field in (*schema, *stated)}
     return stated if len(fields) == len(stated) else pa.schema(fields.values())
 
 
 def spell_field(field: pa.Field) -> Any:
-    """Its type's name, with how an Example stores it."""
+    """The field's type as a schema file spells it, such as `float32[2, 3]` or `sequence<int64>`."""
     depth, leaf = leaf_type(field.type)
     if (shape := shape_of(field)) and len(shape) == depth:
         return f"{spell_type(leaf)}{list(shape)}"

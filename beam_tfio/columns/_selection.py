@@ -22,7 +22,7 @@ class Selection:
 
     def apply(self, rows: RowBatch) -> RowBatch:
         for path in self.exclude:
-            column_at(rows, path)
+            column_at(rows, path)  # Raises if the column to exclude does not exist.
         names = rows.columns if self.columns is None else self.columns
         chosen = {name: column_at(rows, name) for name in names}
         for path in self.exclude:

@@ -12,6 +12,7 @@ from beam_tfio.records._manifest import Share
 
 
 def shares_of(fractions: Iterable[float], by: tuple[str, ...], seed: int) -> list[Share]:
+    """Divides the range from 0 to 1 into consecutive shares, one for each fraction."""
     cuts = [0.0, *np.cumsum(list(fractions))[:-1].tolist(), 1.0]
     return [Share(by, seed, *ends) for ends in itertools.pairwise(cuts)]
 
@@ -43,9 +44,11 @@ def common_shares(inputs: Iterable[Sequence[Share]]) -> tuple[Share, ...]:
     common: list[Share] = []
     for _, group in itertools.groupby(sorted(set().union(*distinct)), lambda share: share[:2]):
         shares = list(group)
-        reached = 0.0
+        # The shares cover the range from 0 to `covered_until` without a gap.
+        covered_until = 0.0
         for share in shares:
-            reached = max(reached, share.stop) if share.start <= reached else reached
-        if reached < 1 and all(set(shares).intersection(one) for one in distinct):
+            if share.start <= covered_until:
+                covered_until = max(covered_until, share.stop)
+        if covered_until < 1 and all(set(shares).intersection(one) for one in distinct):
             common += shares
     return tuple(common)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-# These give the same for a time with its nanoseconds and without them.
+# Functions whose result does not depend on the nanoseconds of their arguments.
 _COARSE_FUNCTIONS = {
     *("year", "quarter", "month", "week", "day", "hour", "minute", "second"),
     *("millisecond", "microsecond", "dayofweek", "dayofmonth", "dayofyear", "isodow", "isoyear"),

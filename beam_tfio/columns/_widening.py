@@ -15,8 +15,8 @@ def is_wider_integer(narrow: pa.DataType, wide: pa.DataType) -> bool:
     """Whether `wide` is an integer or decimal type that holds every value of `narrow` exactly."""
     types = pa.types
     if types.is_decimal(narrow) and types.is_decimal(wide):
-        has_whole_digits = wide.precision - wide.scale >= narrow.precision - narrow.scale
-        return bool(has_whole_digits and wide.scale >= narrow.scale)
+        keeps_whole_digits = wide.precision - wide.scale >= narrow.precision - narrow.scale
+        return bool(keeps_whole_digits and wide.scale >= narrow.scale)
     if not (types.is_integer(narrow) and types.is_integer(wide)):
         return False
     keeps_sign = types.is_signed_integer(wide) or types.is_unsigned_integer(narrow)
@@ -44,7 +44,12 @@ def is_only_less_known(narrow: pa.DataType, wide: pa.DataType) -> bool:
 def first_clash(
     first: pa.Schema, second: pa.Schema, widens: LeafRule, *, compares_storage: bool
 ) -> tuple[pa.Field, pa.Field] | None:
-    """The first column for which no one type holds the values of both. Either may lack a column."""
+    """Finds the first column whose types in the two schemas are incompatible. Returns both fields.
+
+    Two types are compatible if, at each leaf, they are equal, one is null, or `widens` accepts them
+    in either order. A column that only one schema has never clashes. With `compares_storage`, the
+    metadata that says how an Example stores the column must also match.
+    """
     others = {field.name: field for field in second}
     for field in first:
         other = others.get(field.name)

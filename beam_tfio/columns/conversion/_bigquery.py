@@ -24,7 +24,11 @@ class BigQueryType(NamedTuple):
 
 
 def record_type(fields: Iterable[pa.Field], path: str = "") -> BigQueryType:
-    """BigQuery's names have only letters, digits and underscores, in which case does not count."""
+    """The BigQuery RECORD type for these fields.
+
+    Names are rewritten to have only letters, digits and underscores, and not to start with a digit.
+    BigQuery ignores case, so two names that then differ at most in case raise OptionError.
+    """
     parts = {field.name: _type_of(field.type, path + field.name) for field in fields}
     names = {name: re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII) for name in parts}
     owners: dict[str, str] = {}

@@ -78,7 +78,8 @@ def from_frame(frame: Frame, before: pa.Schema | None = None) -> RowBatch:
     """
     before = pa.schema([]) if before is None else before
     if _is_data_frame(frame):
-        # An index with a name, as groupby leaves, is data. One without only numbers the rows.
+        # A named index, such as groupby creates, holds data and becomes a column. An unnamed index
+        # only numbers the rows, and is dropped.
         named = [name for name in frame.index.names if name is not None]
         frame = frame.reset_index(named, allow_duplicates=True) if named else frame
     is_arrow = isinstance(frame, (pa.Table, pa.RecordBatch))
@@ -124,7 +125,11 @@ def _to_numpy(column: pa.Array) -> np.ndarray:
 
 
 def _masked(column: pa.Array) -> np.ndarray:
-    """A masked array, made from the buffers. On wide rows, Arrow's calls would be the main cost."""
+    """Converts a column of numbers that has nulls to a masked array.
+
+    It reads the buffers directly, because with many columns the calls to Arrow would take most of
+    the time.
+    """
     stop = column.offset + len(column)
     validity, data = column.buffers()
 

@@ -206,6 +206,7 @@ def _structs(values: list[Any], like: pa.DataType, is_certain: bool) -> pa.Array
 
 def _numbers(values: list[Any], classes: set[type], like: pa.DataType) -> pa.Array:
     if classes == {int}:
+        # Try int64 and then uint64, or the reverse if uint64 is the expected type.
         first = like if like == pa.uint64() else pa.int64()
         try:
             return pa.array(values, first)
@@ -227,6 +228,7 @@ def _widest_decimal(precision: int, scale: int) -> pa.DataType:
 
 
 def _times(values: list[Any], classes: set[type], family: str, like: pa.DataType) -> pa.Array:
+    """Converts timestamps, durations or times of day. `like` only affects a duration's unit."""
     present = [value for value in values if value is not None]
     if scalars := [value for value in present if isinstance(value, pa.Scalar)]:
         return pa.array(values, scalars[0].type)
@@ -258,7 +260,8 @@ def _numpy_times(values: list[Any], present: list[Any]) -> pa.Array:
     unit = np.datetime_data(dtype)[0]
     if unit in ("h", "m") or (dtype.kind == "m" and unit in ("W", "D")):  # Arrow lacks these.
         dtype = np.dtype(f"{dtype.kind}8[s]")
-    for own in dtypes - {dtype}:  # In a finer unit, a far time wraps around.
+    # numpy silently overflows when it casts a distant time to a finer unit. Cast back to check.
+    for own in dtypes - {dtype}:
         some = np.array([value for value in present if value.dtype == own])
         if not np.array_equal(some.astype(dtype).astype(own), some, equal_nan=True):
             raise OverflowError(f"some are too far off for {dtype}")

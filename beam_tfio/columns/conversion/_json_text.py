@@ -118,9 +118,10 @@ def list_cells(lists: pa.Array, cells_of: Callable[[pa.Array], pa.Array]) -> pa.
 
 
 def _simpler(value: object, name: str) -> Any:
+    """Converts a value that `jsonable` has no case for into a simpler one, for it to try again."""
     if is_missing(value):
         return None
-    # Where Python's own times cannot hold it, numpy gives a bare count.
+    # numpy's `tolist` returns a plain integer for a time that Python's types cannot hold.
     if isinstance(value, (np.datetime64, np.timedelta64)) and isinstance(value.tolist(), int):
         return to_python(from_python([value], name))[0]
     if isinstance(value, (np.ndarray, np.generic)):
@@ -186,8 +187,12 @@ def number_texts(numbers: np.ndarray) -> pa.Array:
     text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
     # Each row has `per_row` numbers, so every `per_row`-th comma separates two rows.
     per_row = numbers.size // len(numbers)
-    partings = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))[per_row - 1 :: per_row]
-    return cut_out(text, np.append(0, partings) + 1, np.append(partings, len(text) - 1))
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
+    row_commas = commas[per_row - 1 :: per_row]
+    # The outer brackets, at the first and last byte, belong to no row.
+    starts = np.append(0, row_commas) + 1
+    ends = np.append(row_commas, len(text) - 1)
+    return cut_out(text, starts, ends)
 
 
 def _arrow_cells(array: pa.Array, name: str) -> pa.Array | None:

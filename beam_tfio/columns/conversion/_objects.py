@@ -11,7 +11,11 @@ from beam_tfio._errors import DataError
 
 
 class _ObjectType(pa.ExtensionType):  # type: ignore[misc]
-    """Never registered with Arrow, so that no file can have its content unpickled."""
+    """The type of a column of pickled values.
+
+    It must never be registered with Arrow. If it were, a file could declare a column of this type,
+    and reading the file would unpickle untrusted bytes.
+    """
 
     def __init__(self) -> None:
         super().__init__(pa.large_binary(), "beam_tfio.object")

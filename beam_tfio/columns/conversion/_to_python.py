@@ -14,7 +14,7 @@ from beam_tfio.columns.conversion._objects import is_objects, objects_in
 
 
 class NanosecondTime(datetime.time):
-    """A time of day with the three digits that Python's lacks."""
+    """A time of day with nanoseconds. `datetime.time` stops at microseconds."""
 
     nanosecond = 0
 
@@ -64,6 +64,7 @@ def to_dicts(columns: Mapping[str, pa.Array], length: int) -> Iterator[dict[str,
     if not columns:
         return ({} for _ in range(length))
     rows = zip(*map(to_python, columns.values()), strict=True)
+    # The same as `dict(zip(names, row))` for each row, without a loop in Python.
     return map(dict, map(zip, itertools.repeat(list(columns)), rows))
 
 
