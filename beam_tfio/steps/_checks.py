@@ -52,7 +52,7 @@ class Budget:
     threshold: float = 1.0
     max_errors: int | None = None
     spans_windows: bool = False
-    """If not, each window has the whole budget."""
+    """If True, the limit applies to all windows together. Otherwise it applies to each."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
@@ -99,9 +99,11 @@ def names_to_watch(wanted: Sequence[NamedColumns], given: Description) -> tuple[
         if types.is_known or types.are_stored:
             missing = absent_from(paths_in(types.schema), missing)
         has_all_names = types.is_exact and not columns.search.may_lie_deeper(types.schema)
-        absent = [name for name in missing if name not in _KEY_COLUMNS]
-        if has_all_names and len(types.schema) and absent:
-            raise no_such_column(absent, types.schema.names, columns.option, columns.advice)
+        missing_non_keys = [name for name in missing if name not in _KEY_COLUMNS]
+        if has_all_names and len(types.schema) and missing_non_keys:
+            raise no_such_column(
+                missing_non_keys, types.schema.names, columns.option, columns.advice
+            )
         if missing and given.is_bounded:
             watched.append(columns._replace(names=missing))
     return tuple(watched)

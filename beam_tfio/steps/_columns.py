@@ -72,13 +72,14 @@ class AddColumns(ColumnStep):
 
     def change(self, rows: RowBatch) -> RowBatch:
         for name, expression in self._expressions:
-            is_open = not len(rows) and _uses_open_type(expression, rows)
-            column = pa.nulls(0) if is_open else expression.evaluate(rows)
+            is_type_unknown = not len(rows) and _uses_open_type(expression, rows)
+            column = pa.nulls(0) if is_type_unknown else expression.evaluate(rows)
             rows = rows.with_columns({**rows.columns, name: column})
         return rows
 
     def output_types(self, types: KnownTypes) -> KnownTypes:
         after = super().output_types(types)
+        # `change` gives the null type to a column whose type only the data will show.
         is_open = any(type_in(after.schema, name) == pa.null() for name in self.columns_added())
         return after.with_open_columns() if is_open else after
 

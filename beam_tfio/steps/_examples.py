@@ -92,9 +92,9 @@ class EncodeExamples(StoringStep):
         return bytes
 
     def prelude(self, given: Description) -> Step | None:
-        are_settled = given.is_typed or given.types.is_exact or self.stated is not None
-        has_end = given.is_bounded and not given.is_windowed
-        return InferTypes() if has_end and not are_settled else None
+        has_types = given.is_typed or given.types.is_exact or self.stated is not None
+        can_see_all_rows = given.is_bounded and not given.is_windowed
+        return InferTypes() if can_see_all_rows and not has_types else None
 
     def gives_typed_blocks(self, given: Description) -> bool:
         return True
@@ -107,7 +107,7 @@ class EncodeExamples(StoringStep):
         if not rows.is_exact:
             rows = KnownTypes(is_known=self.stated is not None, has_open_columns=True)
         schema = self._prepared(RowBatch.empty(rows.schema), rows).schema
-        stored_fields(schema)
+        stored_fields(schema)  # Refuses a type that an Example cannot hold.
         # The schema was found from an empty batch. If that turned a typed column into the null
         # type, only real data can show the type in which the column is stored.
         has_lost_a_type = any(
@@ -141,8 +141,10 @@ class EncodeExamples(StoringStep):
             )
 
     def _prepared(self, block: Block, types: KnownTypes) -> RowBatch:
-        if is_in_columns(block) and has_objects((rows := as_batch(block)).schema):
-            block = rows.with_columns({n: as_one_type(c, n) for n, c in rows.columns.items()})
+        if is_in_columns(block):
+            rows = as_batch(block)
+            if has_objects(rows.schema):
+                block = rows.with_columns({n: as_one_type(c, n) for n, c in rows.columns.items()})
         rows = typed_as_declared(block, types, self.stated)
         if self.flatten:
             rows = rows.with_columns({n: flattened(c) for n, c in rows.columns.items()}).typed()
@@ -161,9 +163,9 @@ class EncodeExamples(StoringStep):
 
 
 class InferTypes(StoringStep):
-    """Holds plain dicts back until the types of all are known.
+    """Delays plain dicts until one schema has been inferred from all of them.
 
-    One feature must not be an integer in one block and a float in the next.
+    Otherwise a feature could be stored as an integer in one block and as a float in the next.
     """
 
     verb = "encode"
@@ -209,7 +211,7 @@ class DecodeExamples(Step):
             schema = stored.schema
         if schema is not None:
             schema = select(schema, self._columns)
-            stored_fields(schema)
+            stored_fields(schema)  # Refuses a type that an Example cannot hold.
         fitted = copy.copy(self)
         fitted._schema = schema  # noqa: SLF001
         return fitted

@@ -75,11 +75,13 @@ class Explode(ColumnStep):
 
         others = rows.with_columns({n: c for n, c in rows.columns.items() if n not in parts})
         repeated = others.take(owners) if others.columns else others
-        columns = dict(repeated.columns) | {name: items for name, (_, items) in parts.items()}
+        exploded = {name: items for name, (_, items) in parts.items()}
+        columns = dict(repeated.columns) | exploded
         fields = {field.name: field for field in (*others.schema, *map(item_field, typed.schema))}
         names = list(dict.fromkeys([*rows.columns, *self._columns]))
         if self._index:
-            columns[self._index] = pa.array(np.arange(len(owners)) - bounds_of(lengths)[owners])
+            list_starts = bounds_of(lengths)[owners]
+            columns[self._index] = pa.array(np.arange(len(owners)) - list_starts)
             fields[self._index] = pa.field(self._index, pa.int64())
             names.append(self._index)
         schema = pa.schema(fields[name] for name in names)

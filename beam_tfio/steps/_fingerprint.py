@@ -84,7 +84,9 @@ def _parts_of(value: Any) -> Any:
         pairs = _Unordered(sorted(value.items(), key=lambda pair: repr(pair[0])))
         return kind, getattr(value, "default_factory", None), pairs
     if isinstance(value, types.ModuleType):
-        return value.__name__, is_installed(vars(value)) or sources_of([top_of(value.__name__)])
+        if is_installed(vars(value)):
+            return value.__name__, True  # An installed module is identified by its name alone.
+        return value.__name__, sources_of([top_of(value.__name__)])
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, types.FunctionType):
@@ -133,7 +135,12 @@ def _class_parts(kind: type) -> tuple[object, ...]:
     if module and is_installed(vars(module)):
         # `load_function` makes classes of ours whose `__new__` holds the user's code.
         return kind.__qualname__, _is_ours(kind) and vars(kind).get("__new__")
-    members = {n: m for n, m in vars(kind).items() if inspect.isfunction(m) or n[:2] != "__"}
+    # Special methods such as `__call__` are hashed. Special attributes such as `__doc__` are not.
+    members = {
+        name: member
+        for name, member in vars(kind).items()
+        if inspect.isfunction(member) or name[:2] != "__"
+    }
     return kind.__qualname__, _attributes(members), kind.__bases__
 
 

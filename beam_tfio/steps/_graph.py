@@ -1,8 +1,8 @@
 """The job so far: each stream of elements knows the scan and the steps that give it.
 
 A `Node` is a scan or a step, with the streams that it takes. A `Stream` is one output of a node.
-Both never change, so `rows.then(step)` gives a new stream and leaves `rows` as it was. What is known
-of the types is worked out forwards at that moment, and a step that cannot take its input raises.
+Both are immutable, so `rows.then(step)` gives a new stream and leaves `rows` as it was. That call
+also derives the new stream's types from those of `rows`, and raises if the step cannot take them.
 """
 
 import dataclasses
@@ -87,6 +87,7 @@ class Stream(NamedTuple):
     def description(self) -> Description:
         if self.output != FAILURES:
             return self.node.descriptions[self.output]
+        # Failures are bounded and windowed just as the node's rows are, but have no types.
         rows = next(iter(self.node.descriptions.values()))
         return Description(is_bounded=rows.is_bounded, is_windowed=rows.is_windowed)
 
@@ -98,8 +99,8 @@ class Stream(NamedTuple):
     ) -> Node:
         rows = self
         if prelude := step.prelude(self.description):
-            first = dataclasses.replace(duties, counts_good_rows=False)
-            rows = self.node_for(prelude, first, label + prelude.name).stream
+            prelude_duties = dataclasses.replace(duties, counts_good_rows=False)
+            rows = self.node_for(prelude, prelude_duties, label + prelude.name).stream
         given = rows.description
         watched = names_to_watch(step.named_columns(), given)
         step = step.fitted_to(given)
@@ -184,22 +185,22 @@ def _described_together(parts: Sequence[Description]) -> Description:
 
 
 def _describe_scan(scan: Scan, patterns: Description) -> Description:
-    empty = Description(is_bounded=patterns.is_bounded, is_windowed=patterns.is_windowed)
+    untyped = Description(is_bounded=patterns.is_bounded, is_windowed=patterns.is_windowed)
     if scan.options.format == FIXED_LENGTH:
-        return empty
+        return untyped
     files = scan.visible_files
     shares = common_shares(file.shares for file in files)
-    known = dataclasses.replace(empty, is_typed=True, shares=shares)
+    typed = dataclasses.replace(untyped, is_typed=True, shares=shares)
     if scan.gives_rows:
-        is_one_table = patterns.is_bounded and not patterns.is_windowed
-        awaits_survey = scan.schema is None and is_one_table
+        can_survey_all_files = patterns.is_bounded and not patterns.is_windowed
+        awaits_survey = scan.schema is None and can_survey_all_files
         types = scan.types_for(scan.schema)
-        return dataclasses.replace(known, types=types, awaits_survey=awaits_survey)
+        return dataclasses.replace(typed, types=types, awaits_survey=awaits_survey)
     if files:
-        return dataclasses.replace(known, types=KnownTypes.of_records(files))
+        return dataclasses.replace(typed, types=KnownTypes.of_records(files))
     # The workers will find the files, and their manifests with them.
     return dataclasses.replace(
-        known,
+        typed,
         types=KnownTypes(are_stored=True),
         awaits_survey=patterns.is_bounded,
         shown_by=TypesShownBy.OWN_BLOCKS if patterns.is_bounded else TypesShownBy.NOTHING,

@@ -45,11 +45,11 @@ class Write:
 class Job:
     writes: tuple[Write, ...]
     other_ends: tuple[Stream, ...] = ()
-    """Streams that no set takes, and that must still run, such as failures with a limit."""
+    """Streams that are not written but must still run, such as failures that have a limit."""
     replaces: tuple[ShardNames, ...] = ()
     """Earlier sets that the commit removes, if they have our manifest."""
     prefix: Location | None = None
-    """A command's --output. All that earlier jobs wrote there is this job's to replace."""
+    """A command's --output. This job may replace anything that earlier jobs wrote there."""
     recipe: Recipe | None = None
     """By default it is taken from the steps."""
 
@@ -94,8 +94,9 @@ class Job:
         filters = [
             node.stream.then(TraceFiles(), label=f"TraceFilter{index}")
             for index, node in enumerate(paths[0])
-            if isinstance(node.operation, Where) and not has_joins
-            if all(node in path for path in paths)
+            if isinstance(node.operation, Where)
+            and not has_joins
+            and all(node in path for path in paths)
         ]
         sinks = [
             write.given.then(TraceFiles(by), label=f"{write.label}TracePartitions")
@@ -106,6 +107,7 @@ class Job:
 
     @property
     def _writes_of_rows(self) -> list[Write]:
+        """The writes other than those of optional sets, such as a set of failures."""
         return [write for write in self.writes if not write.pending.is_optional]
 
     def _recipe_of_steps(self) -> Recipe:

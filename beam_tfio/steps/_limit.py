@@ -37,7 +37,10 @@ class Limit(Step):
 
 
 class _FirstOfBundle(RunningStep):
-    """Gives `(0, block)` pairs. The runner groups them, and takes `first_rows` of all."""
+    """Keeps a bundle's first `count` rows, and gives them as `(0, block)` pairs.
+
+    The shared key brings all bundles' blocks together, where the runner calls `first_rows` again.
+    """
 
     def __init__(self, count: int) -> None:
         self._count = count

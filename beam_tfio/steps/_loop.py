@@ -38,7 +38,7 @@ class Loop:
             self._send(Stream(node, output.name), output.value)
 
     def finish(self) -> dict[Stream, list[Any]]:
-        """Lets every row so far reach its end. Gives what has been collected since the last call."""
+        """Flushes every step, and returns the `kept` streams' values since the last call."""
         for node, runner in self._runners.items():
             self._process(node, self._gatherers[node].drain())
             self.pass_on(node, runner.finish())

@@ -121,7 +121,10 @@ _building = threading.Lock()
 
 
 def _instance_for(step: MapBatches) -> _Instance:
-    """A process's threads share an instance, unless it holds rows back for the end of its bundle."""
+    """Returns the instance that this process's threads share.
+
+    An instance with a `finish` method may buffer a bundle's rows, so it is not shared.
+    """
     with _building:
         instance = _shared.get(step.instance_key) or _Instance(step.fn)
         if instance.finish is None:
@@ -181,8 +184,8 @@ class _Calling(RunningStep):
             if not isinstance(result, Exception):
                 yield Result(context, result, good_rows=len(part))
                 continue
-            kind = "" if isinstance(result, BeamTfioError) else f"{type(result).__name__}: "
-            yield Result(context, failures=[failure_of(part, kind + reason_of(result))])
+            prefix = "" if isinstance(result, BeamTfioError) else f"{type(result).__name__}: "
+            yield Result(context, failures=[failure_of(part, prefix + reason_of(result))])
 
     def _call(self, block: Block, context: Context) -> Iterator[RowBatch]:
         rows = as_batch(block, context.types).typed()
@@ -216,7 +219,10 @@ class _Calling(RunningStep):
 
 
 def _refuse_unknown_arguments(fn: Callable[..., Any], names: Iterable[str]) -> None:
-    """A misspelt option of ours would otherwise go to the function, and fail only on a worker."""
+    """Raises for a keyword that the user's function does not accept.
+
+    A misspelt MapBatches option would otherwise go to the function, and fail only on a worker.
+    """
     for name in names:
         called = fn.__call__ if inspect.isclass(fn) else fn
         try:

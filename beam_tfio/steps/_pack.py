@@ -151,5 +151,6 @@ class Pack(HoldsSchemas, Shuffle):
             yield RowBatch.of(arrays, len(owners)).cast(schema), stop / total
 
     def _in_rows(self, values: np.ndarray, pad: int) -> np.ndarray:
-        padded = np.pad(values, (0, -len(values) % self._length), constant_values=pad)
+        missing_in_last_row = -len(values) % self._length
+        padded = np.pad(values, (0, missing_in_last_row), constant_values=pad)
         return padded.reshape(-1, self._length)

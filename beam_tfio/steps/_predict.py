@@ -59,7 +59,7 @@ class Predict(Step):
         return prediction_types(self.scoring, types)
 
     def gives_typed_blocks(self, given: Description) -> bool:
-        """A signature's types never vary, but those of a field kept from plain dicts may."""
+        """A model's outputs have fixed types. Kept fields have them only if the input's are known."""
         if self.scoring.prediction_logs:
             return False
         return not self.scoring.keep or super().gives_typed_blocks(given)

@@ -49,8 +49,10 @@ def recipe_of_nodes(
     conditions = [
         *(scan.options.prune for scan in scans),
         *(step.condition() for step in steps),
+        # A user's own step may drop rows, so it counts as a filter unless its logic is empty.
         *(one.logic or None for one in outside),
     ]
+    # The graph is hashed as a list of (operation, inputs), with each input named by its position.
     numbers = {node: number for number, node in enumerate(nodes)}
     shape = [
         (_identity_of(node), [(numbers[stream.node], stream.output) for stream in node.inputs])
@@ -58,10 +60,10 @@ def recipe_of_nodes(
     ]
     is_comparable = not has_limit and not any(one is UNREPEATABLE for one in conditions)
     try:
-        whole = fingerprint([shape, options]) if is_comparable else None
-        return Recipe(whole, _filter_of(conditions), models, has_limit, changes_values)
+        of_steps = fingerprint([shape, options]) if is_comparable else None
+        return Recipe(of_steps, _filter_of(conditions), models, has_limit, changes_values)
     except (RecursionError, ValueError):
-        # The user's function holds something that cannot be hashed. A sync then redoes all.
+        # The user's function holds something that cannot be hashed, so a sync redoes every file.
         return unknown
 
 

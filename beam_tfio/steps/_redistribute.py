@@ -34,7 +34,8 @@ class _Cutting(RunningStep):
     def process(self, block: Block, context: Context) -> Iterator[Result]:
         start = 0
         while start < len(block):
-            rows = _FIRST_PIECE_ROWS << min(self._pieces // _PIECES_OF_EACH_SIZE, 16)
+            doublings = min(self._pieces // _PIECES_OF_EACH_SIZE, 16)
+            rows = _FIRST_PIECE_ROWS << doublings
             piece = block.slice(start, min(start + rows, len(block)))
             if piece.nbytes > _MOST_PIECE_BYTES:
                 piece = piece.slice(0, max(1, piece.count_within(_MOST_PIECE_BYTES)))

@@ -21,7 +21,7 @@ from beam_tfio.steps._step import Context, NamedColumns, Result, RunningStep, St
 
 FAILURES = "failures"
 FINDINGS = "findings"
-"""The outputs that every step has beside its own."""
+"""FAILURES and FINDINGS name the two extra outputs that every step has."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Duties:
     """False if the step only counts failures that earlier steps have already reported."""
     watched_names: tuple[NamedColumns, ...] = ()
     notes_types: bool = False
+    """Whether to report the types of the output blocks as findings."""
     notes_engines: bool = False
+    """Whether to report the inference engines that ran as findings."""
 
     @property
     def has_findings(self) -> bool:
@@ -82,10 +84,10 @@ class Reporter:
             # Fail early if this bundle alone exceeds max_errors.
             budget.judge_count(self._failures, failure)
             yield Output(FAILURES, failure, result.context)
-        needs_good_rows = self._duties.counts_good_rows and result.good_rows
-        if result.failures or needs_good_rows:
+        good_rows = result.good_rows if self._duties.counts_good_rows else 0
+        if result.failures or good_rows:
+            # An error message needs only the example's source and reason, so its row is dropped.
             example = result.failures[0]._replace(instance=None) if result.failures else None
-            good_rows = result.good_rows if needs_good_rows else 0
             findings = Findings(good_rows, len(result.failures), example)
             yield Output(FINDINGS, findings, result.context)
 

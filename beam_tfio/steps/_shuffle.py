@@ -89,11 +89,13 @@ class Shuffle(Step):
         buckets = pieces[0].buckets
         rows, places = _together(pieces)
         del pieces
-        done = 0.0
-        for block, share in self.blocks_of(rows, np.argsort(places)):
-            ends = (bucket + done) / buckets, (bucket + share) / buckets
-            block.rank = Rank(*ends, starts_shard=done == 0)
-            done = share
+        fraction_before = 0.0
+        for block, fraction_after in self.blocks_of(rows, np.argsort(places)):
+            # A rank is the block's range in the whole output, on a scale from 0 to 1.
+            start = (bucket + fraction_before) / buckets
+            stop = (bucket + fraction_after) / buckets
+            block.rank = Rank(start, stop, starts_shard=fraction_before == 0)
+            fraction_before = fraction_after
             yield block
 
     def blocks_of(self, rows: Block, order: Indices) -> Iterator[tuple[Block, float]]:
@@ -135,7 +137,8 @@ class _Hashing(RunningStep):
             if isinstance(rows, KeyedBlock):
                 texts = joined(texts, filled(json_values(rows.keys, KEY), b""))
             # Unlike a block's size in memory, this does not depend on how the rows were batched.
-            yield Result(context, [len(binary_parts(texts)[0])], output=SIZES)
+            text_bytes = len(binary_parts(texts)[0])
+            yield Result(context, [text_bytes], output=SIZES)
             piece = Piece(rows, mixed(content_hashes(texts), self._step.seed + 1))
             yield from self._deal(self._held.add(piece, piece.nbytes))
 
@@ -144,7 +147,9 @@ class _Hashing(RunningStep):
 
     def _deal(self, groups: list[list[Piece]]) -> Iterator[Result]:
         for rows, hashes in map(_together, groups):
-            for pair in _dealt(Piece(rows, hashes), self._step.groups, mixed(hashes, 0)):
+            # These are the places that `scatter` will give to the first copy of each row.
+            places = mixed(hashes, 0)
+            for pair in _dealt(Piece(rows, hashes), self._step.groups, places):
                 yield Result(self._context, [pair])
 
 

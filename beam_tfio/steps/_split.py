@@ -29,7 +29,7 @@ from beam_tfio.steps._step import (
 
 T = TypeVar("T")
 
-# Negative, so that no seed of a user's is one of them.
+# These seeds are negative, so they cannot collide with a user's seed, which is at least 0.
 _SPLIT_SEED = -1
 _SAMPLE_SEED = -(1 << 32)
 
@@ -127,8 +127,10 @@ class Sample(_ByHash):
         return self.identity()
 
     def fitted_to(self, given: Description) -> Step:
-        first = _SAMPLE_SEED * (1 if self._seed is None else 2 + self._seed)
-        seed = unused_seed(first, (), given.shares)
+        # `unused_seed` counts down from its first seed. So the default and each of the user's seeds
+        # start at their own multiple of _SAMPLE_SEED, far from each other and from Split's seeds.
+        multiple = 1 if self._seed is None else 2 + self._seed
+        seed = unused_seed(_SAMPLE_SEED * multiple, (), given.shares)
         return self._with_shares([Share((), seed, 0.0, self._fraction)])
 
 

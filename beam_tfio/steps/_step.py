@@ -31,16 +31,18 @@ UNREPEATABLE = object()
 """Stands for a condition that may choose other rows each time, as one on today's date does."""
 
 Attempts = Iterable[tuple[Indices, Block, Block | Exception]]
-"""What `set_apart` gives."""
+"""(positions in a block, the rows at those positions, their output or error), for each part."""
 
 
 class TypesShownBy(enum.Enum):
     """Where a commit can learn the types that are not known before the job runs."""
 
     NOTHING = enum.auto()
+    """The types are known already, or nothing will report them."""
     OWN_BLOCKS = enum.auto()
+    """The step reports the types of its output blocks while it runs."""
     INPUT = enum.auto()
-    """They follow from the types that the step's input shows."""
+    """The types are derived from those that an earlier step reports."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Context:
     """The types of elements that come as plain dicts or bytes."""
     side_inputs: Mapping[str, Any] = field(default_factory=dict, compare=False)
     time: Any = None
-    """The runner's own label, such as a timestamp and a window. A step only hands it back."""
+    """The runner's timestamp and window, for example. A step passes this on without reading it."""
     rank: Rank | None = None
 
 
@@ -76,9 +78,9 @@ class Result(NamedTuple):
 
     context: Context
     values: Sequence[Any] = ()
-    """Blocks, as a rule."""
+    """The output values. Most steps give blocks, but some give pairs or written shards."""
     good_rows: int = 0
-    """The rows that went in and did not fail. A step may give more or fewer."""
+    """The number of input rows that did not fail. The number of output rows may differ."""
     failures: Sequence[Failure] = ()
     output: str = MAIN
     engines: frozenset[str] = frozenset()
@@ -126,7 +128,9 @@ class Step(ABC):
     keeps_keys: ClassVar[bool] = True
     keeps_row_count: ClassVar[bool] = True
     needs_all_rows: ClassVar[bool] = False
-    """The running form of such a step is only its first part. The runner adds a shuffle."""
+    """If True, `start` gives only the step's first stage. The runner adds the stages that need
+    all of the rows, such as a shuffle.
+    """
     ignores_time: ClassVar[bool] = False
     """Whether its results lose their timestamps and windows, as a sink's do."""
     gives_blocks: ClassVar[bool] = True
@@ -175,7 +179,7 @@ class Step(ABC):
         return self
 
     def for_workers(self, workers: Workers) -> "Step":
-        """The step, tuned to those who run it. That never changes its output."""
+        """Returns the step tuned for these workers. Tuning never changes its output."""
         return self
 
     def output_types(self, types: KnownTypes) -> KnownTypes:
@@ -183,6 +187,11 @@ class Step(ABC):
         return types if self.keeps_elements else types.as_hint()
 
     def gives_typed_blocks(self, given: Description) -> bool:
+        """Whether its output blocks carry their own schema.
+
+        Typed input stays typed. By default, plain dicts become typed only if their types are known
+        exactly and the step does more than choose or order them.
+        """
         return given.is_typed or (given.types.is_exact and not self.keeps_elements)
 
     def describe(self, given: Description, output: str) -> Description:
@@ -220,11 +229,11 @@ class Step(ABC):
         return []
 
     def identity(self) -> object:
-        """All that decides its output. None if it has no effect on any output."""
+        """The values that determine its output, to fingerprint. None if it affects no output."""
         return type(self), vars(self)
 
     def condition(self) -> object:
-        """For a filter, all that decides which rows it leaves out. None for any other step."""
+        """For a filter, the values that determine which rows it drops. None for other steps."""
         return None
 
     def shown(self) -> dict[str, object]:
@@ -271,8 +280,9 @@ class _RunningBlockStep(RunningStep):
     def process(self, block: Block, context: Context) -> Iterator[Result]:
         step = self._step
         for run in keys_apart(block):
-            for _, part, result in step.attempts(lambda some: step.apply(some, context.types), run):
-                yield result_of(part, result, context, step.verb, is_tolerant=self._is_tolerant)
+            attempts = step.attempts(lambda rows: step.apply(rows, context.types), run)
+            for _, part, outcome in attempts:
+                yield result_of(part, outcome, context, step.verb, is_tolerant=self._is_tolerant)
 
 
 def result_of(
@@ -285,7 +295,7 @@ def result_of(
     if isinstance(outcome, Block):
         return Result(context, [outcome], good_rows=len(part))
     if not len(part):
-        raise outcome  # With no row to blame, it is about the columns.
+        raise outcome  # The block is empty, so its columns caused the error.
     if not is_tolerant:
         raise bad_row(verb, part, reason_of(outcome))
     return Result(context, failures=[failure_of(part, reason_of(outcome))])

@@ -15,7 +15,10 @@ from beam_tfio.steps._step import Context, Description, Result, RunningStep, Ste
 
 
 class TraceFiles(Step):
-    """Gives a Traced for each bundle. It is a side branch, so no row goes through it."""
+    """Records which input files its rows came from, and gives one `Traced` for each bundle.
+
+    It runs on a side branch, and does not pass the rows on.
+    """
 
     can_set_rows_aside = False
     gives_blocks = False
@@ -41,7 +44,7 @@ class Traced(NamedTuple):
 def lineage_of(
     after_filters: Iterable[Iterable[Traced]], at_sinks: Iterable[Iterable[Traced]]
 ) -> Lineage:
-    """Takes what each of `Job.traces` has given."""
+    """Merges the values of each branch in `Job.traces` into one trace for that branch."""
     return Lineage(
         [merged_traces(one.trace for one in point) for point in after_filters],
         [merged_traces(one.trace for one in point) for point in at_sinks],

@@ -44,7 +44,10 @@ def imports_in(code: CodeType, package: str | None = None) -> set[str]:
 
 
 def sources_of(tops: Iterable[str]) -> dict[str, list[bytes]]:
-    """The files of the user's modules among these, and of those that they import. None is run."""
+    """Reads the source files of these top-level modules and of their imports, without running any.
+
+    An installed module maps to an empty list, and its imports are not followed.
+    """
     sources: dict[str, list[bytes]] = {}
     waiting = set(tops)
     while waiting := waiting - sources.keys():
@@ -81,4 +84,10 @@ def _files_of(top: str) -> list[Path]:
     else:
         return []
     own = [Path(p) for p in places if not is_installed({"__name__": top, "__file__": p})]
-    return [file for p in own for file in ([p] if p.is_file() else sorted(p.rglob("*.py")))]
+    files: list[Path] = []
+    for path in own:
+        if path.is_file():
+            files.append(path)
+        else:
+            files += sorted(path.rglob("*.py"))
+    return files

@@ -52,7 +52,7 @@ def load_function(reference: str) -> Any:
 
 
 class _Source(NamedTuple):
-    """A module that workers elsewhere do not have, and that so travels in the pipeline."""
+    """A module's source text, which is sent with the pipeline because remote workers lack it."""
 
     name: str
     path: str

@@ -122,6 +122,7 @@ class Writing(RunningStep):
         self._destination = destination
         self._open_writer: BackgroundWriter | None = None
         self._orders: list[float] = []
+        """For each shard that has ended, the sort key of its run."""
         self._run_start = 0.0
         self._last_rank: Rank | None = None
         self._context = Context()
@@ -144,7 +145,8 @@ class Writing(RunningStep):
         """Ends the current run. `order` is its shards' sort key for the final numbering."""
         with timing("writing_us"):
             self._writer.end_run()
-        self._orders += [order] * (self._writer.shards_ended - len(self._orders))
+        shards_in_run = self._writer.shards_ended - len(self._orders)
+        self._orders += [order] * shards_in_run
 
     def finish(self) -> Iterable[Result]:
         self.end_run(self._run_start)

@@ -54,6 +54,7 @@ class Checkpoints:
         self._directories = [names.temporary_directory for names in sets]
 
     def save(self, task: str, checkpoint: Checkpoint) -> None:
+        # The round trip turns named tuples, schemas and bytes into plain JSON values.
         document = orjson.loads(orjson.dumps(checkpoint._asdict(), _as_json))
         write_record(self._location(task, checkpoint.start), document)
 
@@ -77,7 +78,8 @@ class Checkpoints:
             for directory, some in zip(self._directories, checkpoint.shards, strict=True)
             for shard in some
         ]
-        return checkpoint if all(map_concurrently(stat, shards)) else None
+        all_shards_exist = all(map_concurrently(stat, shards))
+        return checkpoint if all_shards_exist else None
 
     def _location(self, task: str, start: Position) -> Location:
         position = ".".join(map(str, start))

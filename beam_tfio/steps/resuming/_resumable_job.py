@@ -50,7 +50,7 @@ class DoneTask(NamedTuple):
 @dataclass(frozen=True)
 class ResumableJob:
     job: Job
-    """Its temporary files are named for its first run, so that a later run finds them."""
+    """The job, set to name its temporary files after its first run, so later runs find them."""
     fingerprint: str
     inputs_fingerprint: str
     first_workers: int
@@ -98,12 +98,14 @@ class ResumableJob:
                 by_budget[node.duties.budget].append(found)
         for budget, parts in by_budget.items():
             budget.judge(combined(parts))
+        # Use the types that each write reported while it ran, or else those known beforehand.
         types = [
             findings.get(write.prepared.node, Findings()).types or write.rows.description.types
             for write in self.job.writes
         ]
-        # Each task has its own shards, so a sync can redo it alone. But types that were inferred
-        # from all of the files together tie them to each other.
+        # Tasks cut from one file form a group, and any other task is a group by itself. Each group
+        # has its own shards, so a sync can redo it alone. But if the types were inferred from all
+        # of the files, each shard depends on every file, so all tasks form one group.
         groups = [list(some) for _, some in itertools.groupby(in_order, lambda task: task.place[0])]
         if self.has_inferred_types or not groups:
             groups = [in_order]
@@ -136,8 +138,8 @@ def prepare_to_resume(job: Job, workers: int) -> ResumableJob | None:
     listings = Listings()
     ledger = open_ledger(pending.target(), listings)
     if pending.if_exists == FAIL and ledger.last and ledger.last.job == job_id:
-        own = [entry for entry in ledger.entries if entry.id.startswith(ledger.last.id)]
-        if damage := list(damage_in(own, ledger.directory, listings)):
+        own_entries = [entry for entry in ledger.entries if entry.id.startswith(ledger.last.id)]
+        if damage := list(damage_in(own_entries, ledger.directory, listings)):
             raise OutputExistsError(
                 f"This job has written {pending.commit_prefix()} before, but {named(damage)}. To "
                 "mend that, run it with --sync or --overwrite."
@@ -177,7 +179,7 @@ def _versions_in(files: FileSet) -> Iterator[tuple[str, int | None, str | None, 
 
 
 def _inputs_fingerprint(files: FileSet) -> str:
-    """Stands for the files, their versions and their order. There may be a million."""
+    """Hashes the files, their versions and their order, one by one: there may be a million."""
     digest = hashlib.sha256()
     for one in _versions_in(files):
         digest.update(orjson.dumps(one))
@@ -215,9 +217,10 @@ def _facts(job: Job, scan: Scan, files: FileSet) -> dict[str, str]:
 def _first_run(
     job: Job, facts: dict[str, str], workers: int, committed_run: str | None
 ) -> tuple[str, int]:
-    """The name and the workers of this job's first run. If this is the first, it is recorded.
+    """Returns the name and the worker count of the stopped run that has the same facts.
 
-    A run that has committed is over. Whatever it left behind is never used again.
+    If there is none, a new run is recorded and returned. `committed_run` is never resumed, even if
+    its temporary files remain.
     """
     sets = [destination.names() for destination in job.destinations]
     directory = sets[0].temporary_directory

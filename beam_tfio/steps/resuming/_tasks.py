@@ -1,7 +1,7 @@
-"""Doing the rest of a task, with a checkpoint now and then.
+"""Running a task from its last checkpoint, and saving new checkpoints at intervals.
 
-A checkpoint must know that every row read so far has reached a shard, on every branch. No runner
-promises that of separate steps. So a task runs all of the job's steps in a plain loop.
+A checkpoint is valid only if every row read so far has reached a shard, on every branch. No runner
+guarantees that across separate steps, so a task runs all of the job's steps in a plain loop.
 """
 
 import time
@@ -35,6 +35,7 @@ class ResumableTask(NamedTuple):
     part_bytes: int
 
     def cut(self) -> list["ResumableTask"]:
+        """Splits a task of one file into tasks of about `part_bytes`. Other tasks stay whole."""
         if len(self.groups) > 1 or len(self.groups[0]) > 1:
             return [self]
         parts = enumerate(cut(self.groups[0][0], self.part_bytes))
@@ -42,17 +43,17 @@ class ResumableTask(NamedTuple):
 
 
 def tasks_of(files: FileSet, workers: int) -> list[ResumableTask]:
-    """Divides the input. Each task ends a shard, so there are only a few for each worker."""
+    """Divides the input into a few tasks for each worker. More would mean more, smaller shards."""
     part_bytes = files.part_bytes(workers)
     tasks: list[ResumableTask] = []
-    held = 0
+    task_bytes = 0
     for group in files.groups(max(workers, 2)):
         nbytes = sum(fragment.entry.size or part_bytes for fragment in group)
-        if not tasks or held + nbytes > part_bytes * 3 // 2:
+        if not tasks or task_bytes + nbytes > part_bytes * 3 // 2:
             tasks.append(ResumableTask((len(tasks),), [], part_bytes))
-            held = 0
+            task_bytes = 0
         tasks[-1].groups.append(group)
-        held += nbytes
+        task_bytes += nbytes
     return tasks
 
 
@@ -86,7 +87,11 @@ class TaskRunner:
             collected = self._loop.finish()
             shards = [[one.shard for one in collected[stream]] for stream in self._shards]
             findings = [combined(collected[stream]) for stream in self._findings]
-            lineage = lineage_of(*([collected[one] for one in some] for some in self._traces))
+            filter_traces, sink_traces = self._traces
+            lineage = lineage_of(
+                after_filters=[collected[stream] for stream in filter_traces],
+                at_sinks=[collected[stream] for stream in sink_traces],
+            )
             chain.append(Checkpoint(start, stop, shards, findings, lineage))
             self._checkpoints.save(name, chain[-1])
             start = stop
@@ -127,6 +132,8 @@ class TaskRunner:
             failures = 0
             for item in self._scan.read(fetched(group), self._scan.schema):
                 if isinstance(item, Block):
+                    # The block holds the group's rows from `first` up to `rows`. Those before
+                    # `done.rows` have been yielded already, by this attempt or an earlier one.
                     first = rows
                     rows = rows + len(item)
                     while done.rows < rows:
