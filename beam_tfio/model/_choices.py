@@ -9,4 +9,4 @@ CHOICES = {
     "image_resample": ("bilinear", "nearest", "bicubic", "area"),
     "image_orientation": ("exif", "stored"),
 }
-"""The first of each is the default."""
+"""The first of each is the command's default, and must be the one in ModelOptions too."""

@@ -29,16 +29,16 @@ class ReadGraph(NamedTuple):
 
 def choose(model: Url, options: ModelOptions) -> Chosen:
     load_options = LoadOptions(
-        names_in(options.get("imports")),
-        options.get("custom_objects") or {},
-        options.get("allow_code", False),
-        options.get("threads"),
-        options.get("large_model", False),
+        names_in(options["imports"]),
+        options["custom_objects"] or {},
+        options["allow_code"],
+        options["threads"],
+        options["large_model"],
     )
-    files, graphs = read_model(Location(model, options.get("storage_options")), load_options)
-    graph = _choose_graph(files, [one.info for one in graphs], options.get("tags"))
+    files, graphs = read_model(Location(model, options["storage_options"]), load_options)
+    graph = _choose_graph(files, [one.info for one in graphs], options["tags"])
     index = next(one.nodes for one in graphs if one.info is graph)
-    signature = _choose_signature(files, graph, options.get("signature"))
+    signature = _choose_signature(files, graph, options["signature"])
     return Chosen(files, dataclasses.replace(graph, signatures={}), signature, load_options, index)
 
 

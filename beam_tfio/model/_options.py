@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict, cast
 
 from beam_tfio._errors import OptionError, check_whole_number
+from beam_tfio._options import Default, with_defaults
 from beam_tfio.model._choices import CHOICES
 from beam_tfio.storage._location import StorageOptions, Url
 
@@ -21,42 +22,47 @@ _SHARED = ("keep", "batch_size", "max_batch_bytes", "prediction_logs", "threads"
 class ModelOptions(TypedDict, total=False):
     """The options of `Predict`, which docs/prediction.md explains."""
 
-    signature: str | None
-    tags: Names | None
-    batch_size: int | None
-    max_batch_bytes: int
-    keep: Names
-    outputs: Names | Mapping[str, str] | None
-    scalars: bool
-    with_model: bool
-    top_k: int | None
-    labels: Url | None
-    nan: str
-    inputs: Mapping[str, str | Sequence[str]] | None
-    fill: Mapping[str, Any] | None
-    constants: Mapping[str, Any] | None
-    decode: Mapping[str, str] | None
-    image_size: Sequence[int] | int | None
-    image_scale: float | None
-    image_fit: str
-    image_crop: float
-    image_mean: Sequence[float] | float | None
-    image_std: Sequence[float] | float | None
-    image_resample: str
-    image_antialias: bool
-    image_orientation: str
-    pad: Mapping[str, Any] | None
-    feed: str
-    batched: bool
-    prediction_logs: bool
-    imports: Names
-    custom_objects: Mapping[str, Any] | None
-    allow_code: bool
-    threads: int | None
-    large_model: bool
-    engine: str
-    precision: str
-    storage_options: StorageOptions
+    signature: Annotated[str | None, Default(None)]
+    tags: Annotated[Names | None, Default(None)]
+    batch_size: Annotated[int | None, Default(None)]
+    max_batch_bytes: Annotated[int, Default(16 << 20)]
+    keep: Annotated[Names, Default(())]
+    outputs: Annotated[Names | Mapping[str, str] | None, Default(None)]
+    scalars: Annotated[bool, Default(False)]
+    with_model: Annotated[bool, Default(False)]
+    top_k: Annotated[int | None, Default(None)]
+    labels: Annotated[Url | None, Default(None)]
+    nan: Annotated[str, Default("fail")]
+    inputs: Annotated[Mapping[str, str | Sequence[str]] | None, Default(None)]
+    fill: Annotated[Mapping[str, Any] | None, Default(None)]
+    constants: Annotated[Mapping[str, Any] | None, Default(None)]
+    decode: Annotated[Mapping[str, str] | None, Default(None)]
+    image_size: Annotated[Sequence[int] | int | None, Default(None)]
+    image_scale: Annotated[float | None, Default(None)]
+    image_fit: Annotated[str, Default("stretch")]
+    image_crop: Annotated[float, Default(1.0)]
+    image_mean: Annotated[Sequence[float] | float | None, Default(None)]
+    image_std: Annotated[Sequence[float] | float | None, Default(None)]
+    image_resample: Annotated[str, Default("bilinear")]
+    image_antialias: Annotated[bool, Default(False)]
+    image_orientation: Annotated[str, Default("exif")]
+    pad: Annotated[Mapping[str, Any] | None, Default(None)]
+    feed: Annotated[str, Default("auto")]
+    batched: Annotated[bool, Default(True)]
+    prediction_logs: Annotated[bool, Default(False)]
+    imports: Annotated[Names, Default(())]
+    custom_objects: Annotated[Mapping[str, Any] | None, Default(None)]
+    allow_code: Annotated[bool, Default(False)]
+    threads: Annotated[int | None, Default(None)]
+    large_model: Annotated[bool, Default(False)]
+    engine: Annotated[str, Default("auto")]
+    precision: Annotated[str, Default("float32")]
+    storage_options: Annotated[StorageOptions, Default(None)]
+
+
+def completed(options: Mapping[str, Any]) -> ModelOptions:
+    """The options, with the default for each that is not given."""
+    return cast(ModelOptions, with_defaults(ModelOptions, options))
 
 
 def names_in(names: Names | None) -> tuple[str, ...]:
@@ -89,7 +95,7 @@ def check_options(options: Mapping[str, Any]) -> None:
     if isinstance(options.get("keep"), Mapping):
         raise OptionError("keep takes names. To rename a kept field, use Select after the model.")
     for name, choices in CHOICES.items():
-        if options.get(name, choices[0]) not in choices:
+        if name in options and options[name] not in choices:
             raise OptionError(f"{name} must be one of {listed(choices)}; got {options[name]!r}.")
     for encoding in (options.get("decode") or {}).values():
         if encoding not in ENCODINGS:

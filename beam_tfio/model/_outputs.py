@@ -147,7 +147,7 @@ def choose_outputs(
     model: str, files: ModelFiles, signature: Signature, options: ModelOptions
 ) -> Outputs:
     outputs = {spec.name: spec for spec in signature.outputs}
-    names = columns_by_output(options.get("outputs"))
+    names = columns_by_output(options["outputs"])
     if names is None:
         # The rest of a training or evaluation signature is losses and metrics, over whole batches.
         is_supervised = signature.method.startswith("tensorflow/supervised")
@@ -163,10 +163,10 @@ def choose_outputs(
     specs = tuple(outputs[name] for name in names)
     prefix = f"{model}." if model else ""
     about_model = {}
-    if options.get("with_model"):
+    if options["with_model"]:
         about_model[f"{prefix}model_version"] = files.version
         about_model[f"{prefix}model_fingerprint"] = files.content_hash()
-    scalars = bool(options.get("scalars"))
+    scalars = bool(options["scalars"])
     return Outputs(specs, names, prefix, scalars, _ranking(specs, options), about_model)
 
 
@@ -186,8 +186,8 @@ def _unwrapped(column: pa.Array) -> pa.Array:
 
 
 def _ranking(specs: tuple[TensorSpec, ...], options: ModelOptions) -> Ranking | None:
-    count = options.get("top_k")
-    labels = options.get("labels")
+    count = options["top_k"]
+    labels = options["labels"]
     if count is None and labels is None:
         return None
     floats = [spec for spec in specs if spec.is_float and spec.layout == DENSE]
@@ -198,7 +198,7 @@ def _ranking(specs: tuple[TensorSpec, ...], options: ModelOptions) -> Ranking | 
             "top_k (--top-k) needs exactly one output with a list of scores. Choose it with outputs "
             f"(--outputs) from: {listed(specs)}."
         )
-    storage = options.get("storage_options")
+    storage = options["storage_options"]
     lines = None if labels is None else _read_labels(Location(labels, storage))
     ranking = Ranking(chosen[0].name, count or 1, lines)
     shape = chosen[0].shape or (None,)

@@ -131,7 +131,7 @@ class Plan:
 
 def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
     signature = chosen.signature
-    mapped = options.get("inputs") or {}
+    mapped = options["inputs"] or {}
     dtypes = dtypes_taken(signature)
     plan = Plan(
         name,
@@ -142,16 +142,16 @@ def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
         choose_outputs(name, chosen.model, signature, options),
         {key: one for key, one in mapped.items() if isinstance(one, str)},
         {key: tuple(fields) for key, fields in mapped.items() if not isinstance(fields, str)},
-        _as_text_for_strings(options.get("fill") or {}, dtypes),
-        _as_text_for_strings(options.get("constants") or {}, dtypes),
-        dict(options.get("decode") or {}),
+        _as_text_for_strings(options["fill"] or {}, dtypes),
+        _as_text_for_strings(options["constants"] or {}, dtypes),
+        dict(options["decode"] or {}),
         Images.of(options),
-        _as_text_for_strings(options.get("pad") or {}, dtypes),
-        options.get("feed", "auto"),
-        options.get("batched", True),
-        options.get("nan", "fail") == "allow",
-        options.get("engine", "auto"),
-        options.get("precision", "float32"),
+        _as_text_for_strings(options["pad"] or {}, dtypes),
+        options["feed"],
+        options["batched"],
+        options["nan"] == "allow",
+        options["engine"],
+        options["precision"],
     )
     _check_names(plan)
     _check_values(plan)
@@ -258,7 +258,7 @@ def _check_inputs(plan: Plan) -> None:
     for spec in inputs:
         # An input that is only shaped like pixels may be given plain numbers. So its layout is
         # checked here only if `decode` or a picture option says that it gets images.
-        if plan.takes_images(spec) and (spec.name in plan.decode or plan.images != Images()):
+        if plan.takes_images(spec) and (spec.name in plan.decode or not plan.images.is_default):
             plan.images.layout_for(spec, plan.batched)
 
 

@@ -7,13 +7,13 @@ import uuid
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 
 from beam_tfio._errors import OptionError
+from beam_tfio._options import defaults_of
 from beam_tfio.columns.conversion._json_text import jsonable
-from beam_tfio.model._choices import CHOICES
 from beam_tfio.model._choosing import Chosen, choose
 from beam_tfio.model._options import (
     BY_INPUT,
@@ -21,6 +21,7 @@ from beam_tfio.model._options import (
     Models,
     check_options,
     columns_by_output,
+    completed,
     entries_of,
     listed,
     names_in,
@@ -31,17 +32,12 @@ from beam_tfio.model._signature import DENSE
 from beam_tfio.model.feeding._calls import output_fields
 from beam_tfio.model.feeding._kept import Keep
 from beam_tfio.model.loading._load import OneForEachMachine
-from beam_tfio.model.pictures._layout import Images
 from beam_tfio.storage._location import Location
 from beam_tfio.storage._secrets import hide_url_secrets, is_secret_name
 
-MAX_BATCH_BYTES = 16 << 20
 # A manifest omits options that have these values. So passing a default explicitly does not make a
 # job look as if it used a different model.
-_DEFAULTS = {name: choices[0] for name, choices in CHOICES.items()} | {
-    "batched": True,
-    "image_crop": 1,
-}
+_DEFAULTS = defaults_of(ModelOptions)
 
 
 @dataclass(frozen=True)
@@ -115,8 +111,7 @@ def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
     check_options(options)
     entries = entries_of(models)
     chosen = {
-        name: choose(url, cast(ModelOptions, {**options, **own}))
-        for name, (url, own) in entries.items()
+        name: choose(url, completed({**options, **own})) for name, (url, own) in entries.items()
     }
     each: dict[str, dict[str, Any]] = (
         {name: dict(options) for name in entries} if "" in entries else _shared_out(options, chosen)
@@ -124,12 +119,13 @@ def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
     for name, (_, own) in entries.items():
         merged = {key: each[name].get(key, {}) | dict(own[key]) for key in BY_INPUT if own.get(key)}
         each[name] |= own | merged
+    shared = completed(options)
     scoring = Scoring(
-        tuple(make_plan(name, chosen[name], cast(ModelOptions, each[name])) for name in entries),
-        Keep(names_in(options.get("keep"))),
-        options.get("batch_size"),
-        options.get("max_batch_bytes", MAX_BATCH_BYTES),
-        options.get("prediction_logs", False),
+        tuple(make_plan(name, chosen[name], completed(each[name])) for name in entries),
+        Keep(names_in(shared["keep"])),
+        shared["batch_size"],
+        shared["max_batch_bytes"],
+        shared["prediction_logs"],
         tuple(map(_shown, each.values())),
     )
     _check(scoring)
@@ -194,7 +190,7 @@ def _check(scoring: Scoring) -> None:
         )
     scoring.keep.refuse_clashes(scoring.keep.names, columns)
     has_images = any(plan.takes_images(spec) for plan in plans for spec in plan.inputs)
-    if not has_images and any(plan.images != Images() for plan in plans):
+    if not has_images and any(not plan.images.is_default for plan in plans):
         raise OptionError(
             "image_size, image_scale and the other picture options need an input that takes images. Name it: "
             "decode={'NAME': 'image'} (--decode NAME=image)."

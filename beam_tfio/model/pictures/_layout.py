@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfio._errors import OptionError
-from beam_tfio.model._options import ModelOptions
+from beam_tfio.model._options import ModelOptions, completed
 from beam_tfio.model._signature import DENSE, TensorSpec
 
 _CHANNELS = (1, 3, 4)
@@ -19,28 +19,32 @@ _CHANNELS = (1, 3, 4)
 class Images:
     """The picture options, checked."""
 
-    size: tuple[int, int] | None = None
-    scale: float | None = None
-    fit: str = "stretch"
-    crop: float = 1.0
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    resample: str = "bilinear"
-    antialias: bool = False
-    orientation: str = "exif"
+    size: tuple[int, int] | None
+    scale: float | None
+    fit: str
+    crop: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resample: str
+    antialias: bool
+    orientation: str
+
+    @property
+    def is_default(self) -> bool:
+        return self == Images.of(completed({}))
 
     @classmethod
     def of(cls, options: ModelOptions) -> "Images":
         images = cls(
-            _height_and_width(options.get("image_size")),
-            options.get("image_scale"),
-            options.get("image_fit", cls.fit),
-            options.get("image_crop", cls.crop),
-            _for_each_channel("image_mean", options.get("image_mean")),
-            _for_each_channel("image_std", options.get("image_std")),
-            options.get("image_resample", cls.resample),
-            bool(options.get("image_antialias")),
-            options.get("image_orientation", cls.orientation),
+            _height_and_width(options["image_size"]),
+            options["image_scale"],
+            options["image_fit"],
+            options["image_crop"],
+            _for_each_channel("image_mean", options["image_mean"]),
+            _for_each_channel("image_std", options["image_std"]),
+            options["image_resample"],
+            bool(options["image_antialias"]),
+            options["image_orientation"],
         )
         if not _is_finite_number(images.crop) or not 0 < images.crop <= 1:
             raise OptionError(
