@@ -298,3 +298,5 @@ def test_lightning_s_placeholder_is_not_the_lowest_value(tmp_path):
     best = Summary(tmp_path).best("hp_metric", mode="min")
     assert best.lr.tolist() == [0.1, 0.01, 0.001]
     np.testing.assert_array_equal(best.value, [0.25, 0.75, np.nan])
+    table = Summary(tmp_path).hparams("hp_metric").sort_values("lr")
+    np.testing.assert_array_equal(table.hp_metric, [np.nan, 0.75, 0.25])

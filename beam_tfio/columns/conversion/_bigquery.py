@@ -50,9 +50,8 @@ def _type_of(data_type: pa.DataType, path: str) -> BigQueryType:
     if pa.types.is_struct(data_type):
         return record_type(data_type, f"{path}.")
     if pa.types.is_map(data_type):
-        pair = record_type(
-            pa.struct({"key": data_type.key_type, "value": data_type.item_type}), path
-        )
+        entry = pa.struct({"key": data_type.key_type, "value": data_type.item_type})
+        pair = record_type(entry, f"{path}.")
         return _repeated(pair, lambda one: {"key": one[0], "value": one[1]}, path)
     if is_list(data_type):
         item = data_type.value_type

@@ -54,6 +54,8 @@ def to_frame(rows: RowBatch, batch_format: str) -> Any:
 
 def numpy_rows(rows: RowBatch) -> list[dict[str, Any]]:
     """A dict for each row, with numpy's scalars and arrays. A null is None."""
+    if not rows.columns:
+        return [{} for _ in range(len(rows))]
     columns = []
     for column in rows.columns.values():
         array = _to_numpy(column)

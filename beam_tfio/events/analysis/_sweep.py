@@ -67,9 +67,11 @@ def hparams_table(trials: Trials, patterns: Iterable[str]) -> Columns:
     for name, metric in sorted(metrics.items()):
         values = []
         for run in runs:
-            # A value in the same run as the hyperparameters is preferred to the trial's curve.
-            own = run.scalars(NameFilter(name, "metrics"), "keep")
-            curve = next(own, metric.get(trials.homes[run.name]))
+            curve = metric.get(trials.homes[run.name])
+            if trials.homes[run.name] != run.name:
+                # PyTorch logs a trial's final values in a child run, with the hyperparameters.
+                # They are preferred to the end of the trial's curve.
+                curve = next(run.scalars(NameFilter(name, "metrics"), "keep"), curve)
             values.append(None if curve is None else float(curve.values[-1]))
         if any(value is not None for value in values):
             columns[free_name(name, taken, metrics, "tag/")] = values
