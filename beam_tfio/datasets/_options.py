@@ -17,7 +17,7 @@ from beam_tfio.storage._reading import read_all
 from beam_tfio.tables._options import TableOptions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InputOptions(HoldsSchemas):
     format: str | None = None
     """None finds it from the files."""

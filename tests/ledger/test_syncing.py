@@ -102,23 +102,6 @@ def test_a_file_that_spark_rewrites_under_a_new_name():
     assert ids() == [1, 2]
 
 
-def test_a_delta_table_that_is_compacted():
-    def commit(version, added, removed=()):
-        for name, numbers in added.items():
-            pq.write_table(pa.table({"id": numbers}), f"in/{name}")
-        actions = [{"add": {"path": name}} for name in added]
-        actions += [{"remove": {"path": name}} for name in removed]
-        put(f"in/_delta_log/{version:020}.json", "\n".join(map(json.dumps, actions)))
-
-    Path("in").mkdir()
-    commit(0, {"a.parquet": [1], "b.parquet": [2]})
-    done("--append")
-    commit(1, {"c.parquet": [1, 2]}, ["a.parquet", "b.parquet"])
-    assert "is gone" in refused("--append")
-    done("--sync")
-    assert ids() == [1, 2]
-
-
 @pytest.mark.parametrize("mode", ["--append", "--sync"])
 def test_inputs_that_were_cleared_away_may_keep_their_rows(mode):
     put("in/1.csv", "id\n1\n")

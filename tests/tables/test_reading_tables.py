@@ -37,7 +37,9 @@ def read(path, content=None, schema=None, part_bytes=1 << 30, **options):
     files = FileSet.matching(
         [Location(path)],
         InputOptions(
-            options.pop("format", "table"), load_schema(schema), text=TableOptions(**options)
+            format=options.pop("format", "table"),
+            schema=load_schema(schema),
+            text=TableOptions(**options),
         ),
     )
     parts = [part for whole in files.fragments() for part in cut(whole, part_bytes)]
