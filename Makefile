@@ -4,7 +4,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -Ibeam_tfio/_protos=protos \
 	$(addprefix beam_tfio/_protos/,$(notdir $(wildcard protos/*.proto)))
 
 .PHONY: demo test test-slow test-servers test-runners test-versions test-lowest test-newest \
-	servers engines lint bench image fuzz protos check-protos
+	servers engines lint api bench image fuzz protos check-protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -98,6 +98,9 @@ lint: .venv/installed-dev check-protos
 
 bench: .venv/installed-bench .venv-tfx/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+api: .venv/installed-dev
+	$(BIN)/python docs/write_api.py > docs/api.md
 
 image: .venv/installed-gcp
 	docker build --file dataflow/Dockerfile --tag "$(IMAGE)" $(ARGS) \

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -59,6 +60,11 @@ def test_every_link_leads_somewhere(page):
 def test_every_public_name_is_in_the_reference():
     reference = text_of("api.md", "errors.md")
     assert [name for name in beam_tfio.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(ROOT / "docs/write_api.py")["page"]()
+    assert text_of("api.md") == page, "Run: make api"
 
 
 def commands(parser):

@@ -91,8 +91,9 @@ class StepTransform(Tolerant):
         return super().with_exception_handling(threshold=threshold, max_errors=max_errors)
 
     def apply_to(self, rows: Frame) -> pa.Table:
-        """The same step with no pipeline, on a pyarrow.Table or a DataFrame.
+        """Runs the step with no pipeline, on a pyarrow.Table or a DataFrame. Gives a Table.
 
+        Limit, Pack, Shuffle and Split run only in a pipeline.
         A class of MapBatches is built once for all such calls. A pipeline never gets that instance.
         """
         if self.step.needs_all_rows or len(self.step.outputs) > 1:
