@@ -17,7 +17,7 @@ from beam_tfio.events._rows import ROW_TYPES
 from beam_tfio.model._options import Models
 from beam_tfio.steps._step import Description
 from beam_tfio.steps._user_functions import load_function
-from beam_tfio.transforms._transform import Tolerant
+from beam_tfio.transforms._transform import TransformWithFailures
 from beam_tfio.transforms.yaml import _rows
 from beam_tfio.transforms.yaml._schema_rows import with_hints, with_schema
 
@@ -30,7 +30,7 @@ class _Step(beam.PTransform[Any, Any]):
 
 
 class _Sink(_Step):
-    def _write(self, rows: PCollection, writer: Callable[..., Tolerant]) -> Any:
+    def _write(self, rows: PCollection, writer: Callable[..., TransformWithFailures]) -> Any:
         options = dict(self._options)
         error_handling = options.pop("error_handling", None)
         sink = writer(self._path, **options)

@@ -7,8 +7,8 @@ from beam_tfio.cli._terminal import amount, print_table, say
 from beam_tfio.datasets.ledger._comparison import Comparison
 from beam_tfio.datasets.ledger._entries import named
 from beam_tfio.datasets.ledger._target import APPEND, REPLACE
-from beam_tfio.jobs._input import Input
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._input import JobInput
+from beam_tfio.jobs._output import OutputOptions
 from beam_tfio.steps._graph import nodes_behind
 from beam_tfio.steps._job import Job
 from beam_tfio.steps._step import Step
@@ -16,7 +16,7 @@ from beam_tfio.steps._step import Step
 _MOST_REASONS = 10
 
 
-def is_up_to_date(source: Input, output: Output) -> bool:
+def is_up_to_date(source: JobInput, output: OutputOptions) -> bool:
     """Returns True, and prints a message, if an append or a sync has nothing to do."""
     comparison = source.comparison
     if comparison is None or comparison.to_read().any():
@@ -31,7 +31,7 @@ def is_up_to_date(source: Input, output: Output) -> bool:
     return True
 
 
-def show_dry_run(source: Input, output: Output, job: Job) -> None:
+def show_dry_run(source: JobInput, output: OutputOptions, job: Job) -> None:
     nodes = nodes_behind([job.writes[0].given])
     steps = [node.operation.name for node in nodes if isinstance(node.operation, Step)]
     sets = ", ".join(str(output.names(part)) for part in output.parts)
@@ -48,7 +48,7 @@ def show_dry_run(source: Input, output: Output, job: Job) -> None:
     print_table(None, lines)
 
 
-def change_lines(source: Input, headings: tuple[str, str, str]) -> Iterator[tuple[str, str]]:
+def change_lines(source: JobInput, headings: tuple[str, str, str]) -> Iterator[tuple[str, str]]:
     """The input files that are added, redone and removed, each kind under its heading."""
     comparison = source.comparison
     if comparison is None:
@@ -75,7 +75,7 @@ def _reasons(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield "", f"and {len(entries) - _MOST_REASONS:,} more"
 
 
-def _replaced(output: Output) -> Iterator[tuple[str, str]]:
+def _replaced(output: OutputOptions) -> Iterator[tuple[str, str]]:
     if entries := output.target().entries_among(output.ledger().entries):
         rows = amount(sum(entry.rows for entry in entries), "earlier row")
         which = "those in the partitions that it writes, or made alike from its input, of "

@@ -13,8 +13,8 @@ from beam_tfio.datasets._detection import format_by_name
 from beam_tfio.datasets._patterns import InputPatterns
 from beam_tfio.datasets._registry import ARRAY_RECORD, FIXED_LENGTH, RECORDS
 from beam_tfio.datasets.ledger._target import APPEND, FAIL, REPLACE, SYNC
-from beam_tfio.jobs._input import Input
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._input import JobInput
+from beam_tfio.jobs._output import OutputOptions
 from beam_tfio.jobs._row_steps import RowOptions
 from beam_tfio.jobs.launch._run import Execution
 from beam_tfio.records._fixed_length import RecordLayout
@@ -24,7 +24,7 @@ from beam_tfio.tables._formats import TABLE_FORMATS
 _CHECKPOINT_SECONDS = 60
 
 
-def input_of(arguments: Namespace, rows: RowOptions) -> Input:
+def input_of(arguments: Namespace, rows: RowOptions) -> JobInput:
     storage = storage_options(arguments, "input")
     layout = None
     if length := getattr(arguments, "record_bytes", None):
@@ -39,7 +39,7 @@ def input_of(arguments: Namespace, rows: RowOptions) -> Input:
         prune=rows.first_condition,
         layout=layout,
     )
-    return Input(InputPatterns(arguments.input, storage), options)
+    return JobInput(InputPatterns(arguments.input, storage), options)
 
 
 def _if_exists(arguments: Namespace) -> str:
@@ -126,7 +126,7 @@ def _refuse_what_needs_several_files(arguments: Namespace) -> None:
 
 def output_of(
     arguments: Namespace, file_format: str, default_codec: str, shard_bytes: int | None = None
-) -> Output:
+) -> OutputOptions:
     _check_incremental_options(arguments)
     if arguments.single_file:
         _refuse_what_needs_several_files(arguments)
@@ -140,7 +140,7 @@ def output_of(
         )
     interval = arguments.checkpoint_interval or _CHECKPOINT_SECONDS
     splits = getattr(arguments, "split", None) or ()
-    return Output(
+    return OutputOptions(
         prefix=arguments.output,
         format=file_format,
         compression=arguments.compression or default_codec,

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from beam_tfio.cli._changes import change_lines
 from beam_tfio.cli._made_by import made_by_lines, makers_of
 from beam_tfio.cli._terminal import amount, byte_size, complain, print_table, say
-from beam_tfio.jobs._input import Input
-from beam_tfio.jobs._output import Output, rows_written
-from beam_tfio.jobs.launch._run import Outcome, Spread
+from beam_tfio.jobs._input import JobInput
+from beam_tfio.jobs._output import OutputOptions, rows_written
+from beam_tfio.jobs.launch._run import Distribution, JobResult
 from beam_tfio.records._manifest import manifest_of
 from beam_tfio.storage._listing import Listings
 from beam_tfio.storage.shards._shard_names import ShardNames
@@ -17,7 +17,7 @@ _SURE_TO_FILL_ROWS = 100
 
 
 def report(
-    outcome: Outcome, source: Input, output: Output, *, all_rows: bool, started: float
+    outcome: JobResult, source: JobInput, output: OutputOptions, *, all_rows: bool, started: float
 ) -> None:
     """Prints a job's closing report.
 
@@ -79,7 +79,7 @@ def report(
     print_table(None, lines)
 
 
-def _precision_loss(errors: Spread, counters: Mapping[str, int]) -> str:
+def _precision_loss(errors: Distribution, counters: Mapping[str, int]) -> str:
     text = (
         f"in {amount(errors.values, 'row')} compared with float32, the error is {errors.mean / 1e6:.2%} "
         f"of a row's largest value on average, and at most {errors.greatest / 1e6:.2%}"
@@ -97,7 +97,7 @@ def _by_name(counters: Mapping[str, int], kind: str) -> dict[str, int]:
     return {name.removeprefix(f"{kind}/"): counters[name] for name in names}
 
 
-def _place(names: ShardNames, output: Output, listings: Listings) -> str:
+def _place(names: ShardNames, output: OutputOptions, listings: Listings) -> str:
     manifest = manifest_of(names) if output.partition_by else None
     if not manifest or not manifest.partitioning:
         return names.glob(listings)
@@ -109,7 +109,7 @@ def _place(names: ShardNames, output: Output, listings: Listings) -> str:
     return f"{glob} ({amount(written, 'partition')} written{kept})"
 
 
-def _time_split(outcome: Outcome, started: float) -> str:
+def _time_split(outcome: JobResult, started: float) -> str:
     seconds = {name.removesuffix("_us"): us / 1e6 for name, us in outcome.counters.items()}
     load = seconds.get("model_load", 0)
     # A model's set-up time is its load time plus TensorFlow's import, which counts as start-up.

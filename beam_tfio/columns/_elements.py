@@ -141,10 +141,10 @@ def fields_of(elements: Block) -> dict[str, list[Any]]:
     return {name: [row.get(name) for row in rows] for name in names}
 
 
-def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = False) -> RowBatch:
+def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, keep_exact: bool = False) -> RowBatch:
     """The elements as rows, with any key as the first columns.
 
-    With `as_they_are`, a column whose type is not known for certain is not converted to one type.
+    With `keep_exact`, a column whose type is not known for certain is not converted to one type.
     Its values are kept exactly, as pickled objects if necessary.
     """
     if isinstance(block, RowBatch):
@@ -158,7 +158,7 @@ def as_batch(block: Block, types: KnownTypes = _UNKNOWN, *, as_they_are: bool = 
     for name, values in fields_of(block).items():
         like = type_in(types.schema, name)
         has_certain_type = is_certain and not pa.types.is_null(like)
-        if as_they_are and not has_certain_type:
+        if keep_exact and not has_certain_type:
             columns[name] = unchanged(values, name)
         else:
             columns[name] = from_python(values, name, like, is_certain=is_certain)

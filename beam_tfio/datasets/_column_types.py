@@ -8,7 +8,7 @@ A column's type comes from the first of these that has one:
 4. For a partition key that the files do not hold, the type of the values in the folders' names.
 
 A survey is slow, so callers first try `stated_schema`. Only if that returns None do they survey the
-files, `merge` the results, and pass them to `schema`. A survey's result is a `Seen` for tables, and
+files, `merge` the results, and pass them to `schema`. A survey's result is a `ValueSummary` for tables, and
 an `ExampleSummary` for records.
 """
 
@@ -30,7 +30,7 @@ from beam_tfio.examples._name_search import absent_from, paths_in
 from beam_tfio.examples._summary import ExampleSummary, merge_summaries
 from beam_tfio.records._find import InputFile
 from beam_tfio.storage._prefetch import for_each_file
-from beam_tfio.tables._guess import NOTHING, CellKind, Seen, check_width, merge, resolve
+from beam_tfio.tables._guess import NOTHING, CellKind, ValueSummary, check_width, merge, resolve
 
 
 class TypedFile(Protocol):
@@ -65,7 +65,7 @@ class ColumnTypes(HoldsSchemas, ABC):
         `earlier` stands for files of the same input that earlier jobs have read.
         """
         self._earlier_stated = [(one.stated, "files that were read earlier") for one in earlier]
-        self._earlier_seen: dict[str, Seen] = functools.reduce(
+        self._earlier_seen: dict[str, ValueSummary] = functools.reduce(
             merge, (one.seen for one in earlier), {}
         )
         self._given = options.given
@@ -166,17 +166,17 @@ class TableTypes(ColumnTypes):
     def lists_all_names(self, files: Sequence[TypedFile]) -> bool:
         return not files or files[0].names is not None
 
-    def names_shown(self, survey: dict[str, Seen]) -> list[str]:
+    def names_shown(self, survey: dict[str, ValueSummary]) -> list[str]:
         return list(dict.fromkeys([*self._stated.names, *survey]))
 
     def stated_names(self, files: Sequence[TypedFile]) -> list[str] | None:
         names = self._listed_names(files)
         return self._with_optional(names) if names else None
 
-    def names(self, survey: dict[str, Seen]) -> list[str]:
+    def names(self, survey: dict[str, ValueSummary]) -> list[str]:
         return self._with_optional(_without_unnamed(survey))
 
-    def schema(self, survey: dict[str, Seen], *, is_sample: bool = False) -> pa.Schema:
+    def schema(self, survey: dict[str, ValueSummary], *, is_sample: bool = False) -> pa.Schema:
         given = self._given
         columns = self._columns
         survey = merge(self._earlier_seen, survey)
@@ -189,7 +189,7 @@ class TableTypes(ColumnTypes):
             self._refuse_unconfirmed_names(survey)
             present = list(dict.fromkeys([*present, *given.names]))
         names = select(pa.schema([(name, pa.null()) for name in present]), columns).names
-        seen: Seen = {name: survey.get(name, NOTHING) for name in names}
+        seen: ValueSummary = {name: survey.get(name, NOTHING) for name in names}
         check_width({name: seen[name] for name in names if name not in known})
         # A timestamp column falls back to microseconds if it has a year that nanoseconds cannot
         # hold.
@@ -201,10 +201,10 @@ class TableTypes(ColumnTypes):
             for n in names
         )
 
-    def merge(self, surveys: Iterable[Seen]) -> Seen:
+    def merge(self, surveys: Iterable[ValueSummary]) -> ValueSummary:
         return functools.reduce(merge, surveys, {})
 
-    def found(self, files: Sequence[TypedFile], survey: dict[str, Seen]) -> FoundTypes:
+    def found(self, files: Sequence[TypedFile], survey: dict[str, ValueSummary]) -> FoundTypes:
         names = self._own_stated.names or ([] if survey else self._listed_names(files))
         return FoundTypes(
             self._own_stated, dict.fromkeys(names, NOTHING) | _without_unnamed(survey)
@@ -300,7 +300,7 @@ class ExampleTypes(ColumnTypes):
         return survey.schema(name for name in survey.features if name in wanted)
 
 
-def _without_unnamed(survey: dict[str, Seen]) -> dict[str, Seen]:
+def _without_unnamed(survey: dict[str, ValueSummary]) -> dict[str, ValueSummary]:
     """Drops CSV columns with no name and no values, which come from a trailing delimiter."""
     empty = {CellKind.FROM_CSV, CellKind.UNNAMED}
     return {name: seen for name, seen in survey.items() if seen != empty}

@@ -13,7 +13,7 @@ import pyarrow as pa
 from beam_tfio.columns._arrays import is_list
 from beam_tfio.columns._schema_files import pack_schema, schema_from_json, unpack_schema
 from beam_tfio.columns._widening import is_only_less_known
-from beam_tfio.tables._guess import CellKind, Seen
+from beam_tfio.tables._guess import CellKind, ValueSummary
 from beam_tfio.tables._json_values import is_readable_as_text
 
 _KINDS_OF_TYPES = {
@@ -29,7 +29,7 @@ _KINDS_OF_TYPES = {
 class FoundTypes:
     stated: pa.Schema = field(default_factory=lambda: pa.schema([]))
     """The types that files or manifests state, or that Examples show."""
-    seen: dict[str, Seen] = field(default_factory=dict)
+    seen: dict[str, ValueSummary] = field(default_factory=dict)
     """The kinds of value in text. It names every column, even one that was not read."""
 
     @classmethod
@@ -70,7 +70,7 @@ def gives_same_rows(earlier: bytes | None, schema: pa.Schema) -> bool:
     return is_only_less_known(pa.struct(unpack_schema(earlier)), pa.struct(now))
 
 
-def _seen_in(data_type: pa.DataType) -> Seen:
+def _seen_in(data_type: pa.DataType) -> ValueSummary:
     if is_list(data_type):
         return [_seen_in(data_type.value_type)]
     if pa.types.is_struct(data_type):
@@ -78,7 +78,7 @@ def _seen_in(data_type: pa.DataType) -> Seen:
     return frozenset(_KINDS_OF_TYPES.get(data_type, set()))
 
 
-def _spelled(seen: Seen) -> Any:
+def _spelled(seen: ValueSummary) -> Any:
     if isinstance(seen, dict):
         return {name: _spelled(inner) for name, inner in seen.items()}
     if isinstance(seen, list):
@@ -86,7 +86,7 @@ def _spelled(seen: Seen) -> Any:
     return " ".join(sorted(kind.name.lower() for kind in seen if isinstance(kind, CellKind)))
 
 
-def _parsed(document: Any) -> Seen:
+def _parsed(document: Any) -> ValueSummary:
     if isinstance(document, dict):
         return {name: _parsed(inner) for name, inner in document.items()}
     if isinstance(document, list):

@@ -17,7 +17,7 @@ from beam_tfio.datasets._data_file import Item, failure_at
 from beam_tfio.records._decoder import MAX_RECORD_BYTES
 from beam_tfio.storage._listing import Entry, stat
 from beam_tfio.storage._prefetch import read_small
-from beam_tfio.storage._reach import Reach
+from beam_tfio.storage._reach import AllowedRoots
 from beam_tfio.storage._reading import read_chunks
 from beam_tfio.storage._secrets import hide_url_secrets
 
@@ -48,7 +48,7 @@ def with_content_column(schema: pa.Schema, path_column: str | None) -> pa.Schema
     return schema.append(pa.field(FILE_CONTENT, pa.binary()))
 
 
-def with_file_contents(rows: RowBatch, column: str, reach: Reach) -> Iterator[Item]:
+def with_file_contents(rows: RowBatch, column: str, reach: AllowedRoots) -> Iterator[Item]:
     """Adds the file that each row names. A row whose file cannot be loaded is a bad row."""
     for batch in in_batches(rows, CONCURRENT_REQUESTS):
         assert batch.sources is not None
@@ -80,7 +80,7 @@ def _check_size(entry: Entry, nbytes: int) -> None:
         raise DataError(f"{_too_large(entry)}. Move it out of the input.")
 
 
-def _look_up(path: str | None, reach: Reach) -> Entry | str | None:
+def _look_up(path: str | None, reach: AllowedRoots) -> Entry | str | None:
     """The file, or the reason why the row is bad. None for a null path."""
     if path is None:
         return None

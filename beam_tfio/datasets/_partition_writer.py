@@ -76,7 +76,7 @@ def partitioned(block: Block, file_format: ShardFormat, by: Sequence[str]) -> Pa
         values = as_records(block)
         keys = _keys_in(values, by)
     else:
-        rows = as_batch(block, as_they_are=True)
+        rows = as_batch(block, keep_exact=True)
         values = rows.with_columns({n: c for n, c in rows.columns.items() if n not in by})
         keys = _keys_among(rows, by)
     folders, codes = _folders_of(keys)
@@ -90,7 +90,7 @@ def folders_of_rows(block: Block, by: Sequence[str]) -> tuple[list[str], Indices
     values = values_of(block)
     if isinstance(values, RecordBlock):
         return _folders_of(_keys_in(values, by))
-    return _folders_of(_keys_among(as_batch(block, as_they_are=True), by))
+    return _folders_of(_keys_among(as_batch(block, keep_exact=True), by))
 
 
 class PartitionWriter(BackgroundWriter):

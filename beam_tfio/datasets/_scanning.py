@@ -15,7 +15,7 @@ from beam_tfio.datasets._partitions import partition_of, with_partition
 from beam_tfio.records._block import Failure
 from beam_tfio.records._find import InputFile
 from beam_tfio.storage._prefetch import fetching_ahead
-from beam_tfio.storage._reach import Reach
+from beam_tfio.storage._reach import AllowedRoots
 
 
 def fetched(fragments: Sequence[Fragment]) -> Iterator[Fragment]:
@@ -81,7 +81,7 @@ def _completed(
     items: Iterable[Item], folder: str, first: Fragment, options: InputOptions
 ) -> Iterator[Item]:
     """Adds the folder's partition keys to each batch, and the files that `load_files` asks for."""
-    reach = Reach(first.entry.location.parent, options.load_files_from)
+    reach = AllowedRoots(first.entry.location.parent, options.load_files_from)
     for item in items:
         if folder and isinstance(item, RowBatch):
             item = with_partition(item, folder)

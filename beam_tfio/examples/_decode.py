@@ -24,7 +24,7 @@ from beam_tfio.examples._messages import (
     parse_or_raise,
 )
 from beam_tfio.examples._payloads import Payloads
-from beam_tfio.examples._scan import Scan, is_worth_scanning, scan_examples
+from beam_tfio.examples._scan import ScannedExamples, is_worth_scanning, scan_examples
 
 
 def decode_examples(
@@ -92,7 +92,7 @@ def looks_like_example(payloads: Payloads) -> NDArray[np.bool_]:
     found: NDArray[np.bool_] = np.zeros(len(payloads), np.bool_)
     doubtful: Collection[int] = range(len(payloads))
     if is_worth_scanning(payloads):
-        scan = Scan(payloads)
+        scan = ScannedExamples(payloads)
         found = scan.findings & HAS_FEATURES != 0
         doubtful = scan.unusual
     for row in doubtful:

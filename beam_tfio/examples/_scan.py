@@ -1,8 +1,8 @@
 """One compiled pass over Examples, which finds every feature. Columns are then made on demand.
 
 The `scan` kernel totals each feature's values and bytes, and records where each cell lies. From
-those totals `Scan.columns` lays out the Arrow buffers of the wanted features in two shared arrays,
-one of bytes and one of int64s. The `fill` kernel then copies the values in.
+those totals `ScannedExamples.columns` lays out the Arrow buffers of the wanted features in two
+shared arrays, one of bytes and one of int64s. The `fill` kernel then copies the values in.
 
 The kernels accept only the usual encodings. `scan_examples` has protobuf parse and serialize any
 other record, and then scans again.
@@ -63,7 +63,7 @@ class Totals(NamedTuple):
         return self.kinds in _VALUE_TYPES and self.sequences in (0, self.cells)
 
 
-class Scan:
+class ScannedExamples:
     def __init__(self, payloads: Payloads) -> None:
         self._data = payloads.data
         self.findings = np.zeros(len(payloads), np.uint8)
@@ -162,9 +162,9 @@ def is_worth_scanning(payloads: Payloads) -> bool:
     return is_worth_compiling(len(payloads) * cells * _PLAIN_SECONDS_PER_CELL, *both)
 
 
-def scan_examples(payloads: Payloads) -> Scan:
+def scan_examples(payloads: Payloads) -> ScannedExamples:
     """Finds every feature. Raises BadRowsError for the records that are not Examples."""
-    scan = Scan(payloads)
+    scan = ScannedExamples(payloads)
     if not scan.unusual:
         return scan
     rewritten = list(payloads)
@@ -179,7 +179,7 @@ def scan_examples(payloads: Payloads) -> Scan:
             reasons[row] = str(error)
     if reasons:
         raise BadRowsError.of(reasons)
-    scan = Scan(Payloads.of(rewritten))
+    scan = ScannedExamples(Payloads.of(rewritten))
     assert not scan.unusual, "protobuf wrote an encoding that the kernels do not take"
     return scan
 

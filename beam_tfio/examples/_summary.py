@@ -16,7 +16,7 @@ from beam_tfio.columns._schema import in_lists
 from beam_tfio.examples._decode_kernels import BYTES_LIST, HAS_LISTS
 from beam_tfio.examples._messages import BYTES, FLOAT, INT64, features_of, parse
 from beam_tfio.examples._payloads import Payloads
-from beam_tfio.examples._scan import KINDS, Scan, is_worth_scanning
+from beam_tfio.examples._scan import KINDS, ScannedExamples, is_worth_scanning
 from beam_tfio.records._block import RecordBlock
 
 _THREADS = 2
@@ -101,18 +101,18 @@ def _summary_of(group: list[RecordBlock]) -> ExampleSummary:
 
 def _summaries(payloads: Payloads) -> Iterator[ExampleSummary]:
     if is_worth_scanning(payloads):
-        scan = Scan(payloads)
+        scan = ScannedExamples(payloads)
         if unusual := scan.unusual:
             yield from map(_of_record, payloads.take(np.array(unusual)))
             payloads = Payloads.of(payloads.take(np.delete(np.arange(len(payloads)), unusual)))
-            scan = Scan(payloads)
+            scan = ScannedExamples(payloads)
         if all(totals.has_one_type for totals in scan.features.values()):
             yield _of_scan(scan)
             return
     yield from map(_of_record, payloads)
 
 
-def _of_scan(scan: Scan) -> ExampleSummary:
+def _of_scan(scan: ScannedExamples) -> ExampleSummary:
     records = len(scan.findings)
     sequences = int(np.count_nonzero(scan.findings & HAS_LISTS))
     strings = [name for name, totals in scan.features.items() if totals.kinds == BYTES_LIST]

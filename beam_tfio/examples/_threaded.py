@@ -22,7 +22,7 @@ _THREADS = 2
 _LEAST_THREADED_BYTES = BLOCK_BYTES // 4
 
 
-class Decoded(NamedTuple):
+class DecodedBlock(NamedTuple):
     stamp: Any
     result: Block | Exception
     bad_record: Block | None = None
@@ -38,17 +38,17 @@ class ThreadedDecoder:
         self._parts: Grouper[Part] = Grouper(_block_bytes(columns), belong_together=_can_be_joined)
         self._running: OrderedQueue[tuple[Part, Block | None]] = OrderedQueue(_THREADS, "decode")
 
-    def add(self, records: Block, stamp: object = None) -> Iterator[Decoded]:
+    def add(self, records: Block, stamp: object = None) -> Iterator[DecodedBlock]:
         return self._start_all(self._parts.add(Part(records, stamp), records.nbytes))
 
-    def finish(self) -> Iterator[Decoded]:
+    def finish(self) -> Iterator[DecodedBlock]:
         yield from self._start_all(self._parts.drain())
         yield from self._results(leaving=0)
 
     def stop(self) -> None:
         self._running.stop(wait=False)
 
-    def _start_all(self, groups: list[list[Part]]) -> Iterator[Decoded]:
+    def _start_all(self, groups: list[list[Part]]) -> Iterator[DecodedBlock]:
         while groups:
             part = _joined(groups.pop(0))
             # Single elements need the GIL, and a very large record must be alone in memory.
@@ -68,22 +68,24 @@ class ThreadedDecoder:
         except DataError:
             return part, None
 
-    def _results(self, leaving: int) -> Iterator[Decoded]:
+    def _results(self, leaving: int) -> Iterator[DecodedBlock]:
         for part, rows in self._running.results(leaving):
             yield from self._outcome(part, rows)
 
-    def _outcome(self, part: Part, rows: Block | None) -> Iterable[Decoded]:
+    def _outcome(self, part: Part, rows: Block | None) -> Iterable[DecodedBlock]:
         if rows is None:
             return self._with_bad_records_apart(part)
         if isinstance(batch := values_of(rows), RowBatch):
             self._parts.max_bytes = _block_bytes(batch.data.num_columns)
-        return [Decoded(part.stamp, rows)]
+        return [DecodedBlock(part.stamp, rows)]
 
-    def _with_bad_records_apart(self, part: Part) -> Iterator[Decoded]:
+    def _with_bad_records_apart(self, part: Part) -> Iterator[DecodedBlock]:
         for _, records, result in set_apart(
             lambda some: self._decode(some, part.stamp), part.block
         ):
-            yield Decoded(part.stamp, result, records if isinstance(result, Exception) else None)
+            yield DecodedBlock(
+                part.stamp, result, records if isinstance(result, Exception) else None
+            )
 
 
 def _joined(group: list[Part]) -> Part:

@@ -7,7 +7,7 @@ from beam_tfio._blocks import Block, ListBlock
 from beam_tfio.columns._known_types import KnownTypes
 from beam_tfio.datasets._scan import Scan
 from beam_tfio.datasets.ledger._target import Recipe
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._output import OutputOptions
 from beam_tfio.jobs.launch._channel import Channel
 from beam_tfio.jobs.launch._progress import ReportProgress
 from beam_tfio.records._block import Failure
@@ -24,7 +24,7 @@ _ALL_BUT_ONE = 1 - 1e-12
 
 
 class JobBuilder:
-    def __init__(self, output: Output, max_errors: int, channel: Channel | None) -> None:
+    def __init__(self, output: OutputOptions, max_errors: int, channel: Channel | None) -> None:
         """`channel` is told of the job's progress."""
         self._output = output
         self._max_errors = max_errors

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from beam_tfio._errors import DataError, OptionError
 from beam_tfio.datasets.ledger._target import Recipe
 from beam_tfio.jobs._builder import JobBuilder
-from beam_tfio.jobs._input import Input
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._input import JobInput
+from beam_tfio.jobs._output import OutputOptions
 from beam_tfio.jobs._row_steps import DryRun, RowOptions
 from beam_tfio.jobs.launch._channel import Channel
-from beam_tfio.jobs.launch._run import Execution, Launch, Outcome
+from beam_tfio.jobs.launch._run import Execution, JobResult, Launch
 from beam_tfio.jobs.launch._shipping import prepare_workers
 from beam_tfio.steps._columns import Select
 from beam_tfio.steps._examples import EncodeExamples
@@ -26,8 +26,8 @@ from beam_tfio.transforms.runners._capabilities import is_on_this_machine
 class ConvertRequest:
     """What the user has asked for."""
 
-    input: Input
-    output: Output
+    input: JobInput
+    output: OutputOptions
     rows: RowOptions = field(default_factory=RowOptions)
     splits: Mapping[str, float] = field(default_factory=dict)
     split_by: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class ConvertRequest:
         return recipe_of_steps(self.rows.all_steps, (self.input.options, split, storing), [])
 
 
-def run_convert(request: ConvertRequest, execution: Execution) -> Outcome:
+def run_convert(request: ConvertRequest, execution: Execution) -> JobResult:
     source = request.input
     output = request.output
     check_convert(request)

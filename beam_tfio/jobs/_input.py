@@ -39,7 +39,7 @@ _MAX_LOCAL_SHUFFLE_BYTES = 256 << 20
 _TRIAL_ROWS = 256
 
 
-class Input:
+class JobInput:
     def __init__(self, patterns: InputPatterns, options: InputOptions) -> None:
         self._patterns = patterns
         self.locations = patterns.locations()

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, Self
 
 from beam_tfio.events.writing._event_writer import EventWriter
-from beam_tfio.jobs.launch._run import Outcome
+from beam_tfio.jobs.launch._run import JobResult
 from beam_tfio.storage._location import StorageOptions
 
 _INTERVAL_SECONDS = 1.0
@@ -40,7 +40,7 @@ class MetricsLog:
             latency = sum(self._latencies) / len(self._latencies) if self._latencies else None
             self._add_point(self._totals["rows"], self._totals["failures"], rate, latency)
 
-    def finish(self, outcome: Outcome, rows: int, failures: int) -> None:
+    def finish(self, outcome: JobResult, rows: int, failures: int) -> None:
         micros = outcome.distributions.get("batch_latency_us")
         latency = micros.mean / 1e6 if micros else None
         self._add_point(rows, failures, rows / outcome.seconds, latency)

@@ -31,7 +31,7 @@ RECORDS = "tfrecord"
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputOptions:
     prefix: str
     format: str
     compression: str = "auto"
@@ -239,7 +239,7 @@ class Output:
         return prefix.with_text(prefix.text + part)
 
 
-def rows_written(output: Output) -> Callable[[ShardNames], int]:
+def rows_written(output: OutputOptions) -> Callable[[ShardNames], int]:
     """The rows that the last job wrote to each set, by the ledger.
 
     A runner's counters can be short: Prism drops some.

@@ -20,12 +20,12 @@ from beam_tfio.columns.conversion._frames import from_frame
 from beam_tfio.datasets.ledger._target import Recipe
 from beam_tfio.examples._floats import FloatStorage
 from beam_tfio.jobs._builder import JobBuilder
-from beam_tfio.jobs._input import Input
+from beam_tfio.jobs._input import JobInput
 from beam_tfio.jobs._metrics_log import MetricsLog
-from beam_tfio.jobs._output import Output, rows_written
+from beam_tfio.jobs._output import OutputOptions, rows_written
 from beam_tfio.jobs._row_steps import DryRun, RowOptions
 from beam_tfio.jobs.launch._channel import Channel
-from beam_tfio.jobs.launch._run import Execution, Launch, Outcome
+from beam_tfio.jobs.launch._run import Execution, JobResult, Launch
 from beam_tfio.jobs.launch._shipping import prepare_workers
 from beam_tfio.model._options import ModelOptions, Models, names_in
 from beam_tfio.model._scoring import Scoring, make_scoring
@@ -58,8 +58,8 @@ class PredictRequest:
 
     model: Models
     model_options: ModelOptions
-    input: Input
-    output: Output
+    input: JobInput
+    output: OutputOptions
     before: RowOptions
     after: RowOptions
     """The steps before the model, and after it."""
@@ -76,7 +76,7 @@ class PredictRequest:
         return recipe_of_steps(steps, options, scoring.provenance)
 
 
-class Checked(NamedTuple):
+class CheckedRequest(NamedTuple):
     """The result of `check_predict`: how to read, and the steps before and after the model."""
 
     preview: Preview
@@ -102,7 +102,7 @@ def scoring_of(request: PredictRequest) -> Scoring:
     return scoring
 
 
-def check_predict(request: PredictRequest, scoring: Scoring) -> Checked:
+def check_predict(request: PredictRequest, scoring: Scoring) -> CheckedRequest:
     """Everything that can be checked without running the model. Writes nothing."""
     source = request.input
     options = request.before
@@ -154,10 +154,10 @@ def check_predict(request: PredictRequest, scoring: Scoring) -> Checked:
     trial = DryRun(rows, tolerant=True)
     after = trial.ordered(request.after.steps) + trial.run(request.after.selection())
     trial.run([Select(request.output.partition_by)])
-    return Checked(found, as_rows, [*before, *options.thinning()], after)
+    return CheckedRequest(found, as_rows, [*before, *options.thinning()], after)
 
 
-def run_predict(request: PredictRequest, scoring: Scoring, execution: Execution) -> Outcome:
+def run_predict(request: PredictRequest, scoring: Scoring, execution: Execution) -> JobResult:
     log = request.metrics_log
     output = request.output
     with Launch(execution, log.on_message if log else None) as launch:
@@ -187,7 +187,7 @@ def run_predict(request: PredictRequest, scoring: Scoring, execution: Execution)
 def predict_job(
     request: PredictRequest,
     scoring: Scoring,
-    checked: Checked,
+    checked: CheckedRequest,
     channel: Channel | None = None,
     *,
     redistribute: bool = False,

@@ -41,7 +41,7 @@ import numpy as np
 from beam_tfio._errors import DataError, ModelError
 from beam_tfio.columns._bad_rows import Regroup
 from beam_tfio.model._hosting import host_of
-from beam_tfio.model._invoking import Answer, Invoker, NotByRow, Prepared, row_at
+from beam_tfio.model._invoking import Answer, Invoker, NotByRow, PreparedCall, row_at
 from beam_tfio.model._options import listed
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import TensorSpec
@@ -49,7 +49,7 @@ from beam_tfio.model.checking._call_shapes import learn_call_shape, lone_values_
 from beam_tfio.model.checking._checker import Checker, Difference
 from beam_tfio.model.checking._engine_checks import PrecisionLoss, output_that_differs
 from beam_tfio.model.checking._lengths import list_lengths, sizes_of_rows
-from beam_tfio.model.checking._schedule import Occasion, Schedule
+from beam_tfio.model.checking._schedule import CheckReason, Schedule
 from beam_tfio.model.engines._challengers import BFLOAT16
 from beam_tfio.model.engines._ways import SAVED
 from beam_tfio.model.feeding._calls import CallShape
@@ -90,7 +90,7 @@ class Caller:
         self.calls = CallShape.of(plan)
         self._warn()
 
-    def prepare(self, instances: Instances) -> Prepared | None:
+    def prepare(self, instances: Instances) -> PreparedCall | None:
         """Builds a call's inputs ahead of time, in any thread, and starts the call if it can.
 
         Returns None if the rows cannot be prepared as one call. Errors are ignored here, because
@@ -108,7 +108,7 @@ class Caller:
                 return prepared
         return None
 
-    def answer(self, instances: Instances, prepared: Prepared | None = None) -> Answer:
+    def answer(self, instances: Instances, prepared: PreparedCall | None = None) -> Answer:
         """The model's outputs for these rows.
 
         Raises DataError if some row does not fit, and Regroup if the rows cannot share a call.
@@ -157,7 +157,9 @@ class Caller:
             self._knows_call_shape = True
             self._change_to(calls)
 
-    def of_one_length(self, instances: Instances, prepared: Prepared | None = None) -> Prepared:
+    def of_one_length(
+        self, instances: Instances, prepared: PreparedCall | None = None
+    ) -> PreparedCall:
         """The rows' inputs. Raises Regroup if their lengths differ."""
         if prepared is None or prepared.instances is not instances:
             prepared = self._invoker.prepare(instances, self.calls)
@@ -189,7 +191,7 @@ class Caller:
         return difference is None
 
     def _compared_with_saved(
-        self, instances: Instances, answer: Answer, occasion: Occasion
+        self, instances: Instances, answer: Answer, occasion: CheckReason
     ) -> tuple[Instances, Answer]:
         """Compares some rows of an engine's answer with the saved graph's. Fails if they differ.
 

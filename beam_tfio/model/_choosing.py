@@ -14,7 +14,7 @@ from beam_tfio.model.loading._meta_graph import DEFAULT_SIGNATURE, read_graph_in
 from beam_tfio.storage._location import Location, Url
 
 
-class Chosen(NamedTuple):
+class ChosenModel(NamedTuple):
     model: ModelFiles
     graph: GraphInfo
     signature: Signature
@@ -27,7 +27,7 @@ class ReadGraph(NamedTuple):
     nodes: GraphIndex
 
 
-def choose(model: Url, options: ModelOptions) -> Chosen:
+def choose(model: Url, options: ModelOptions) -> ChosenModel:
     load_options = LoadOptions(
         names_in(options["imports"]),
         options["custom_objects"] or {},
@@ -39,7 +39,9 @@ def choose(model: Url, options: ModelOptions) -> Chosen:
     graph = _choose_graph(files, [one.info for one in graphs], options["tags"])
     index = next(one.nodes for one in graphs if one.info is graph)
     signature = _choose_signature(files, graph, options["signature"])
-    return Chosen(files, dataclasses.replace(graph, signatures={}), signature, load_options, index)
+    return ChosenModel(
+        files, dataclasses.replace(graph, signatures={}), signature, load_options, index
+    )
 
 
 def read_model(location: Location, options: LoadOptions) -> tuple[ModelFiles, list[ReadGraph]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from beam_tfio.model._plan import Plan
 from beam_tfio.model.engines._contest import Contest
-from beam_tfio.model.engines._ways import Call, Results
+from beam_tfio.model.engines._ways import Call, CallResults
 from beam_tfio.model.loading._load import load
 from beam_tfio.model.loading._tensorflow import running
 
@@ -23,15 +23,15 @@ class ModelHost:
         key = plan.signature.name, outputs, plan.engine, plan.precision, plan.load_options.is_large
         self._contest = self._model.shared(key, lambda: Contest(plan, self._model.runner))
 
-    def run(self, call: Call) -> Results:
+    def run(self, call: Call) -> CallResults:
         with running():
             return self._contest.run(call)
 
-    def run_as_saved(self, call: Call) -> Results:
+    def run_as_saved(self, call: Call) -> CallResults:
         with running():
             return self._contest.run_as_saved(call)
 
-    def start(self, call: Call) -> Callable[[], Results] | None:
+    def start(self, call: Call) -> Callable[[], CallResults] | None:
         """Only for callers in this process."""
         return self._contest.start(call)
 

@@ -12,7 +12,7 @@ from beam_tfio.columns._arrays import list_array
 from beam_tfio.columns._bad_rows import Regroup
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, TensorSpec
-from beam_tfio.model.engines._ways import SAVED, Call, Results
+from beam_tfio.model.engines._ways import SAVED, Call, CallResults
 from beam_tfio.model.feeding._binding import bind
 from beam_tfio.model.feeding._calls import CallShape, first_axis, output_column, tensor_column
 from beam_tfio.model.feeding._feeds import Components, Feed, tensors_for
@@ -21,7 +21,7 @@ from beam_tfio.model.feeding._tensors import lengths_of
 from beam_tfio.model.loading._tensorflow import Tensors, running
 
 
-class Prepared(NamedTuple):
+class PreparedCall(NamedTuple):
     """The inputs of one call."""
 
     instances: Instances
@@ -31,13 +31,13 @@ class Prepared(NamedTuple):
     lengths: Mapping[str, Indices]
     """The lengths of each padded input's rows."""
     seconds: float
-    running: Callable[[], Results] | None = None
+    running: Callable[[], CallResults] | None = None
     """Waits for the results, if the call has been started already."""
 
 
 class Answer(NamedTuple):
     columns: dict[str, pa.Array]
-    inputs: Prepared
+    inputs: PreparedCall
     seconds: float
     rows_by_engine: Mapping[str, int]
 
@@ -57,12 +57,12 @@ class NotByRow(Exception):
 class Invoker:
     """Calls the model as it is told to. It does not judge whether rows may share a call."""
 
-    def __init__(self, plan: Plan, run: Callable[[Call], Results]) -> None:
+    def __init__(self, plan: Plan, run: Callable[[Call], CallResults]) -> None:
         self.plan = plan
         self._run = run
 
     def answer(
-        self, instances: Instances, calls: CallShape, prepared: Prepared | None = None
+        self, instances: Instances, calls: CallShape, prepared: PreparedCall | None = None
     ) -> Answer:
         """The outputs for these rows. `prepared` is used if it is still what they need."""
         count = len(instances)
@@ -92,7 +92,7 @@ class Invoker:
         calls: CallShape,
         *,
         extra_padding: int = 0,
-    ) -> Prepared:
+    ) -> PreparedCall:
         plan = self.plan
         feeds = bind(plan, instances)
         started = time.perf_counter()
@@ -103,17 +103,19 @@ class Invoker:
         }
         padded = [name for name in plan.pad if name in feeds and name not in plan.decode]
         lengths = {name: lengths_of(feeds[name].column) for name in padded}
-        return Prepared(instances, calls, feeds, tensors, lengths, time.perf_counter() - started)
+        return PreparedCall(
+            instances, calls, feeds, tensors, lengths, time.perf_counter() - started
+        )
 
-    def run(self, prepared: Prepared) -> Tensors:
+    def run(self, prepared: PreparedCall) -> Tensors:
         return self._results(prepared).tensors
 
-    def _results(self, prepared: Prepared) -> Results:
+    def _results(self, prepared: PreparedCall) -> CallResults:
         call = self.call_of(prepared)
         with running():
             return prepared.running() if prepared.running else self._run(call)
 
-    def call_of(self, prepared: Prepared) -> Call:
+    def call_of(self, prepared: PreparedCall) -> Call:
         plan = self.plan
         calls = prepared.calls
         inputs = dict(prepared.tensors)
@@ -127,7 +129,7 @@ class Invoker:
         by_row = prepared.tensors.keys() - calls.unbatched if self._may_split(prepared) else ()
         return Call(inputs, len(prepared.instances), frozenset(by_row))
 
-    def _may_split(self, prepared: Prepared) -> bool:
+    def _may_split(self, prepared: PreparedCall) -> bool:
         """Whether the batch may be cut into slices of any size, each run as a separate call."""
         calls = prepared.calls
         plan = self.plan
@@ -137,7 +139,7 @@ class Invoker:
         is_free = is_free and not plan.signature.changes_state
         return is_free and all(spec.layout == DENSE for spec in (*fed, *plan.outputs.specs))
 
-    def columns(self, prepared: Prepared, results: Tensors) -> dict[str, pa.Array]:
+    def columns(self, prepared: PreparedCall, results: Tensors) -> dict[str, pa.Array]:
         calls = prepared.calls
         size = len(prepared.instances)
         columns = {}

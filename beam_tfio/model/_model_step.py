@@ -20,7 +20,7 @@ from beam_tfio.columns._bad_rows import Regroup, search_rows
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._joining import concat_batches
 from beam_tfio.model._calling import Caller
-from beam_tfio.model._invoking import Answer, Prepared
+from beam_tfio.model._invoking import Answer, PreparedCall
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._prediction_log import INPUT_PREFIX
 from beam_tfio.model._scoring import Scoring
@@ -147,10 +147,10 @@ class ModelStep:
             reasons = dict.fromkeys(rows_holding_nan(column).tolist(), reason) | reasons
         return dict(sorted(reasons.items()))
 
-    def prepare(self, instances: Instances) -> Prepared | None:
+    def prepare(self, instances: Instances) -> PreparedCall | None:
         return self._caller.prepare(instances) if len(instances) <= self._size.rows else None
 
-    def attempt(self, instances: Instances, prepared: Prepared | None = None) -> OutputColumns:
+    def attempt(self, instances: Instances, prepared: PreparedCall | None = None) -> OutputColumns:
         count = len(instances)
         most = self._caller.calls.rows_per_call or self._size.rows
         if count > most:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from beam_tfio._errors import DataError, ModelError, OptionError
-from beam_tfio.model._choosing import Chosen
+from beam_tfio.model._choosing import ChosenModel
 from beam_tfio.model._options import IMAGE, ModelOptions, listed
 from beam_tfio.model._outputs import Outputs, choose_outputs
 from beam_tfio.model._signature import (
@@ -129,7 +129,7 @@ class Plan:
         return spec.name in self.decode or self.takes_images(spec)
 
 
-def make_plan(name: str, chosen: Chosen, options: ModelOptions) -> Plan:
+def make_plan(name: str, chosen: ChosenModel, options: ModelOptions) -> Plan:
     signature = chosen.signature
     mapped = options["inputs"] or {}
     dtypes = dtypes_taken(signature)

@@ -15,13 +15,13 @@ from beam_tfio._threads import OrderedQueue
 from beam_tfio.columns._bad_rows import Regroup, failure_of, place_of
 from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._batcher import Batcher, Part
-from beam_tfio.model._invoking import Prepared
+from beam_tfio.model._invoking import PreparedCall
 from beam_tfio.model._model_step import ModelStep, Tally, columns_by_groups
 from beam_tfio.model._prediction_log import to_prediction_logs
 from beam_tfio.model._scoring import Scoring
 from beam_tfio.model.engines._onednn import choose_onednn
 from beam_tfio.model.feeding._batches import Batch
-from beam_tfio.model.feeding._instances import Instances, Mixed
+from beam_tfio.model.feeding._instances import Instances, MixedElements
 from beam_tfio.records._block import Failure
 
 GIVE_UP_AFTER = 1000
@@ -40,7 +40,7 @@ class Results(NamedTuple):
 
 class _Inputs(NamedTuple):
     instances: Instances
-    prepared: dict[ModelStep, Prepared | None]
+    prepared: dict[ModelStep, PreparedCall | None]
 
 
 class Predictor:
@@ -94,7 +94,7 @@ class Predictor:
 
     def _inputs_of(self, batch: Batch) -> _Inputs:
         instances = batch.instances()
-        if isinstance(instances, Mixed):
+        if isinstance(instances, MixedElements):
             with contextlib.suppress(Regroup):
                 instances = instances.sorted_out()
         return _Inputs(instances, {step: step.prepare(instances) for step in self._steps})

@@ -14,7 +14,7 @@ import numpy as np
 from beam_tfio._errors import OptionError
 from beam_tfio._options import defaults_of
 from beam_tfio.columns.conversion._json_text import jsonable
-from beam_tfio.model._choosing import Chosen, choose
+from beam_tfio.model._choosing import ChosenModel, choose
 from beam_tfio.model._options import (
     BY_INPUT,
     ModelOptions,
@@ -133,7 +133,7 @@ def make_scoring(models: Models, **options: Unpack[ModelOptions]) -> Scoring:
 
 
 def _shared_out(
-    options: Mapping[str, Any], chosen: Mapping[str, Chosen]
+    options: Mapping[str, Any], chosen: Mapping[str, ChosenModel]
 ) -> dict[str, dict[str, Any]]:
     common = {key: value for key, value in options.items() if key not in (*BY_INPUT, "outputs")}
     each = {name: dict(common) for name in chosen}

@@ -61,7 +61,7 @@ class ToBigQueryRows(HoldsSchemas, BlockStep):
         return False
 
     def apply(self, block: Block, types: KnownTypes) -> Block:
-        rows = as_batch(block, types, as_they_are=True)
+        rows = as_batch(block, types, keep_exact=True)
         if others := [name for name in rows.columns if name not in self._schema.names]:
             raise DataError(f"The column {others[0]!r} is not in the schema. State its type there.")
         convert = record_type(self._schema).convert

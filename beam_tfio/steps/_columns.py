@@ -31,7 +31,7 @@ class Where(ColumnStep):
         self._condition = Expression(condition)
 
     def apply(self, block: Block, types: KnownTypes) -> Block:
-        rows = as_batch(values_of(block), types, as_they_are=True)
+        rows = as_batch(values_of(block), types, keep_exact=True)
         if not len(rows):
             return self.change(rows)
         is_kept = self._condition.mask(rows).to_numpy(zero_copy_only=False)

@@ -29,7 +29,7 @@ from beam_tfio.examples._features import Narrowed, as_one_type, stored_fields
 from beam_tfio.examples._floats import FloatStorage
 from beam_tfio.examples._nesting import flattened, with_tensor_shapes
 from beam_tfio.examples._rows import records_to_rows, rows_to_records, with_stored_types
-from beam_tfio.examples._threaded import Decoded, ThreadedDecoder
+from beam_tfio.examples._threaded import DecodedBlock, ThreadedDecoder
 from beam_tfio.steps._step import (
     Attempts,
     BlockStep,
@@ -249,7 +249,7 @@ class _Decoding(RunningStep):
     def stop(self) -> None:
         self._decoder.stop()
 
-    def _result(self, one: Decoded) -> Result:
+    def _result(self, one: DecodedBlock) -> Result:
         if isinstance(one.result, Block):
             return Result(one.stamp, [one.result], good_rows=len(one.result))
         assert one.bad_record is not None

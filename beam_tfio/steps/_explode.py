@@ -50,7 +50,7 @@ class Explode(ColumnStep):
         return [self._index] if self._index else []
 
     def apply(self, block: Block, types: KnownTypes) -> Block:
-        rows, owners = self._exploded(as_batch(values_of(block), types, as_they_are=True))
+        rows, owners = self._exploded(as_batch(values_of(block), types, keep_exact=True))
         return KeyedBlock(block.keys.take(owners), rows) if isinstance(block, KeyedBlock) else rows
 
     def output_types(self, types: KnownTypes) -> KnownTypes:

@@ -40,7 +40,7 @@ class JoinFailures(Join):
 
 
 @dataclass(frozen=True, eq=False)
-class Outside:
+class ForeignStep:
     """Elements that come from something which is not ours, such as a Beam step of the user's."""
 
     keeps_elements: bool = False
@@ -55,7 +55,7 @@ class Outside:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    operation: Scan | Step | Join | Outside
+    operation: Scan | Step | Join | ForeignStep
     inputs: tuple["Stream", ...] = ()
     duties: Duties = dataclasses.field(default_factory=Duties)
     label: str = ""
@@ -74,7 +74,7 @@ class Node:
             return {output: operation.describe(given, output) for output in operation.outputs}
         if isinstance(operation, Scan):
             return {MAIN: _describe_scan(operation, given)}
-        if isinstance(operation, Outside):
+        if isinstance(operation, ForeignStep):
             return {MAIN: _describe_outside(operation, given)}
         return {MAIN: given}
 
@@ -207,7 +207,7 @@ def _describe_scan(scan: Scan, patterns: Description) -> Description:
     )
 
 
-def _describe_outside(outside: Outside, given: Description) -> Description:
+def _describe_outside(outside: ForeignStep, given: Description) -> Description:
     is_shown = outside.keeps_elements and given.shown_by is not TypesShownBy.NOTHING
     return dataclasses.replace(
         given,

@@ -113,7 +113,7 @@ class Pack(HoldsSchemas, Shuffle):
         return type(self), self._names, self._length, self._pad, self.seed
 
     def rows_to_hash(self, block: Block, types: KnownTypes) -> Block:
-        rows = as_batch(values_of(block), types, as_they_are=True)
+        rows = as_batch(values_of(block), types, keep_exact=True)
         select(rows.schema, self._names)  # Refuses a name that the rows lack.
         lists = RowBatch(rows.data.select(list(self._names))).cast(self._lists)
         parts = {name: list_parts(column) for name, column in lists.columns.items()}

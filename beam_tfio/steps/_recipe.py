@@ -6,7 +6,7 @@ from typing import Any
 from beam_tfio.datasets._scan import Scan
 from beam_tfio.datasets.ledger._target import NO_FILTER, Recipe
 from beam_tfio.steps._fingerprint import fingerprint
-from beam_tfio.steps._graph import Node, Outside
+from beam_tfio.steps._graph import ForeignStep, Node
 from beam_tfio.steps._limit import Limit
 from beam_tfio.steps._step import UNREPEATABLE, Step
 
@@ -36,7 +36,7 @@ def recipe_of_nodes(
     """
     operations = [node.operation for node in nodes]
     steps = [one for one in operations if isinstance(one, Step)]
-    outside = [one for one in operations if isinstance(one, Outside)]
+    outside = [one for one in operations if isinstance(one, ForeignStep)]
     scans = [one for one in operations if isinstance(one, Scan)]
     has_limit = any(isinstance(step, Limit) for step in steps)
     keeps_values = [step.keeps_elements for step in steps] + [one.keeps_elements for one in outside]
@@ -71,7 +71,7 @@ def _identity_of(node: Node) -> object:
     operation = node.operation
     if isinstance(operation, Scan):  # Not its schema, which follows from the files.
         return operation.options, operation.options.prune, operation.gives_rows, operation.key
-    if isinstance(operation, Outside):
+    if isinstance(operation, ForeignStep):
         return operation.logic
     return operation if isinstance(operation, Step) else None
 

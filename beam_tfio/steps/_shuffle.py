@@ -153,14 +153,14 @@ class _Hashing(RunningStep):
                 yield Result(self._context, [pair])
 
 
-class Dealt(NamedTuple):
+class RoutedPiece(NamedTuple):
     key: int
     piece: Piece
     is_detour: bool
     """If True, `key` is a group and the piece goes on to `to_buckets`. Otherwise it is a bucket."""
 
 
-def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[Dealt]:
+def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[RoutedPiece]:
     """Gives each row of one group its final place, and deals the rows out to buckets."""
     buckets = 1 + total_bytes // _BUCKET_BYTES
     counter = CopyCounter()
@@ -170,9 +170,9 @@ def scatter(pieces: Iterable[Piece], groups: int, total_bytes: int) -> Iterator[
         piece = Piece(rows, places, buckets)
         if buckets > groups and copies_before.any():
             copies = piece.take(np.flatnonzero(copies_before))
-            yield from (Dealt(*pair, is_detour=True) for pair in _dealt(copies, groups))
+            yield from (RoutedPiece(*pair, is_detour=True) for pair in _dealt(copies, groups))
             piece = piece.take(np.flatnonzero(copies_before == 0))
-        yield from (Dealt(*pair, is_detour=False) for pair in _dealt(piece, buckets))
+        yield from (RoutedPiece(*pair, is_detour=False) for pair in _dealt(piece, buckets))
 
 
 def to_buckets(pieces: Iterable[Piece], total_bytes: int) -> Iterator[tuple[int, Piece]]:

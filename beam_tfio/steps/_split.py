@@ -72,7 +72,7 @@ class _ByHash(Step, RunningStep):
             return row_texts(values)
         if isinstance(values, RecordBlock):
             return key_texts(key_features(values, self._by), self._by, len(values))
-        rows = as_batch(values, as_they_are=True)
+        rows = as_batch(values, keep_exact=True)
         return key_texts({name: column_at(rows, name) for name in self._by}, self._by, len(values))
 
 

@@ -266,7 +266,7 @@ class ColumnStep(BlockStep):
     def change(self, rows: RowBatch) -> RowBatch: ...
 
     def apply(self, block: Block, types: KnownTypes) -> Block:
-        return on_values(block, lambda rows: self.change(as_batch(rows, types, as_they_are=True)))
+        return on_values(block, lambda rows: self.change(as_batch(rows, types, keep_exact=True)))
 
     def output_types(self, types: KnownTypes) -> KnownTypes:
         return types.after(lambda schema: self.change(RowBatch.empty(schema)).schema)

@@ -16,7 +16,7 @@ from beam_tfio.storage._location import Location
 _IN_A_ZIP_ARCHIVE = re.compile(r"zip://([^:]*)::(.+)", re.S)
 
 
-class Reach:
+class AllowedRoots:
     def __init__(self, directory: Location, roots: Sequence[Location]) -> None:
         """`directory` holds the table. A relative path starts from there."""
         self._directory = directory

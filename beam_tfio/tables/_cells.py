@@ -14,7 +14,7 @@ from beam_tfio._errors import BadRowsError, DataError
 from beam_tfio.columns._casts import EXACT_IN_FLOAT64
 from beam_tfio.columns._conform import conform_column
 from beam_tfio.columns.conversion._json_text import BASE64_START
-from beam_tfio.tables._guess import CellKind, Seen, Stray, decimal_comma_hint
+from beam_tfio.tables._guess import CellKind, StrayText, ValueSummary, decimal_comma_hint
 from beam_tfio.tables._json_values import from_written, json_column, misfit
 
 _MISSING_WORDS = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"])
@@ -37,7 +37,7 @@ def grouped_pattern(decimal: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{decimal}]\d*)?$"
 
 
-def survey_cells(cells: pa.Array, decimal: str | None) -> Seen:
+def survey_cells(cells: pa.Array, decimal: str | None) -> ValueSummary:
     """What the cells hold. `decimal` is None if the file's first rows did not show the mark."""
     seen = _survey(cells, decimal or ".")
     if decimal is None and CellKind.TEXT in seen:
@@ -49,7 +49,7 @@ def survey_cells(cells: pa.Array, decimal: str | None) -> Seen:
     return seen
 
 
-def _survey(cells: pa.Array, decimal: str) -> Seen:
+def _survey(cells: pa.Array, decimal: str) -> ValueSummary:
     kinds = {CellKind.FROM_CSV}
     rest = cells.drop_null()
     # Nearly every column is settled by its first value, or by one pattern.
@@ -104,15 +104,15 @@ def cell_values(cells: pa.Array, field: pa.Field, decimal: str) -> pa.Array:
     return _parsed(tidy, field)
 
 
-def _strays(cells: pa.Array, example: str) -> list[Stray]:
-    """Returns the example as a Stray if the column is mostly numbers, so that it is likely a typo.
+def _strays(cells: pa.Array, example: str) -> list[StrayText]:
+    """Returns the example if the column is mostly numbers, so that it is likely a typo.
 
     A code such as 00123 is text on purpose, and is not reported.
     """
     are_numbers = pc.match_substring_regex(cells[:_SAMPLE_CELLS], _DRESSED_NUMBER)
     is_mostly_numbers = 2 * are_numbers.true_count >= len(are_numbers)
     is_code = example.isascii() and example.strip().lstrip("+").isdigit()
-    return [Stray(example[:40])] if is_mostly_numbers and not is_code else []
+    return [StrayText(example[:40])] if is_mostly_numbers and not is_code else []
 
 
 def _all_match(cells: pa.Array, pattern: str) -> bool:

@@ -29,7 +29,7 @@ from beam_tfio.tables._dialect import (
     refuse_doubtful_numbers,
 )
 from beam_tfio.tables._fitting import BadRow, NumberedRows, rows_that_fit
-from beam_tfio.tables._guess import CellKind, Seen
+from beam_tfio.tables._guess import CellKind, ValueSummary
 from beam_tfio.tables._text import TextChunk, TextFile, decoded, is_well_quoted
 
 _BLANK_LINE = re.compile(rb"^[\r\n]|\n[\r\n]|\r\r")
@@ -44,7 +44,7 @@ class CsvReader:
         self._decimal = dialect.decimal or "."
         self._is_ours = is_ours
 
-    def survey(self, run: TextChunk) -> tuple[Seen, list[BadRow]]:
+    def survey(self, run: TextChunk) -> tuple[ValueSummary, list[BadRow]]:
         rows, malformed = self.cells(run)
         columns = rows.batch.columns
         seen = {name: survey_cells(cells, self.dialect.decimal) for name, cells in columns.items()}

@@ -1,6 +1,6 @@
 """Infers each column's type from the kinds of value seen in all of the data.
 
-A survey of some values gives a summary, of the type `Seen`. Its shape follows that of the values:
+A survey of some values gives a summary, of the type `ValueSummary`. Its shape follows that of the values:
 
 - Scalars give a frozenset of CellKinds, which may also hold Strays.
 - Objects give a dict with a summary for each field.
@@ -22,8 +22,8 @@ import pyarrow as pa
 
 from beam_tfio._errors import DataError
 
-Seen = Any
-NOTHING: Seen = frozenset()
+ValueSummary = Any
+NOTHING: ValueSummary = frozenset()
 MAX_JSON_NAMES = 50_000
 _LOG = logging.getLogger("beam_tfio")
 
@@ -49,7 +49,7 @@ class CellKind(enum.Enum):
     OBJECT = "objects"
 
 
-class Stray(NamedTuple):
+class StrayText(NamedTuple):
     """An example of a text cell in a mostly numeric column, kept for a warning."""
 
     text: str
@@ -62,7 +62,7 @@ def decimal_comma_hint(cell: str) -> str:
     return ""
 
 
-def merge(first: Seen, second: Seen) -> Seen:
+def merge(first: ValueSummary, second: ValueSummary) -> ValueSummary:
     if isinstance(first, dict) and isinstance(second, dict):
         return {
             name: merge(first.get(name, NOTHING), second.get(name, NOTHING))
@@ -77,7 +77,7 @@ def merge(first: Seen, second: Seen) -> Seen:
     return _as_kinds(first) | _as_kinds(second)
 
 
-def check_width(seen: dict[str, Seen]) -> None:
+def check_width(seen: dict[str, ValueSummary]) -> None:
     """Refuses too many names. Every row gets a cell for each, which would take for ever."""
     if (names := _count_names(seen)) > MAX_JSON_NAMES:
         raise DataError(
@@ -86,7 +86,7 @@ def check_width(seen: dict[str, Seen]) -> None:
         )
 
 
-def _count_names(seen: Seen) -> int:
+def _count_names(seen: ValueSummary) -> int:
     if isinstance(seen, dict):
         return sum(map(_count_names, seen.values()))
     if isinstance(seen, list):
@@ -94,7 +94,7 @@ def _count_names(seen: Seen) -> int:
     return 0 if CellKind.FROM_CSV in seen else 1  # The limit is only for JSON.
 
 
-def resolve(seen: Seen, name: str, *, is_ours: bool = False) -> pa.DataType:
+def resolve(seen: ValueSummary, name: str, *, is_ours: bool = False) -> pa.DataType:
     """The column's type. `is_ours` says that we wrote the files, which must then be readable."""
     if isinstance(seen, dict):
         fields = [
@@ -108,7 +108,7 @@ def resolve(seen: Seen, name: str, *, is_ours: bool = False) -> pa.DataType:
             f"Column {name!r} has numbers with a comma, which the first rows did not. Name the "
             "decimal mark: decimal=',' (--decimal ,) reads them as fractions, and '.' as text."
         )
-    strays = {kind for kind in seen if isinstance(kind, Stray)}
+    strays = {kind for kind in seen if isinstance(kind, StrayText)}
     if strays:
         _LOG.warning(
             "Column %r is read as text, because of cells such as %r%s. If it should be numbers, mend "
@@ -145,7 +145,7 @@ _TYPES = [
 ]
 
 
-def _list_or_map(items: Seen, name: str, is_ours: bool) -> pa.DataType:
+def _list_or_map(items: ValueSummary, name: str, is_ours: bool) -> pa.DataType:
     """A list; or a map if the items are pairs, and no one type holds their keys and values."""
     if not (isinstance(items, list) and len(items) == 2 and items[0]):
         return pa.list_(resolve(items, name, is_ours=is_ours))
@@ -155,7 +155,7 @@ def _list_or_map(items: Seen, name: str, is_ours: bool) -> pa.DataType:
     return pa.map_(keys, values)
 
 
-def _as_kinds(seen: Seen) -> Seen:
+def _as_kinds(seen: ValueSummary) -> ValueSummary:
     if isinstance(seen, (dict, list)):
         return frozenset([CellKind.OBJECT if isinstance(seen, dict) else CellKind.LIST])
     return seen

@@ -33,7 +33,7 @@ from beam_tfio.columns._conform import cast, conform_column
 from beam_tfio.columns._schema import canonical, leaf_type, map_leaves, spell_type, spread_fields
 from beam_tfio.columns.conversion._far_times import can_be_far, has_far_years, parse_far_times
 from beam_tfio.examples._features import kind_for
-from beam_tfio.tables._guess import NOTHING, CellKind, Seen, merge
+from beam_tfio.tables._guess import NOTHING, CellKind, ValueSummary, merge
 from beam_tfio.tables._row_limits import MAX_NESTING, nesting_of
 
 NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
@@ -43,7 +43,7 @@ _FIRST_SECOND = "1677-09-21T00:12:43"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def survey_values(values: list[Any], *, are_rows: bool = False) -> Seen:
+def survey_values(values: list[Any], *, are_rows: bool = False) -> ValueSummary:
     """Summarises the kinds of the values, in the form that `_guess.py` describes.
 
     With `are_rows`, a dict counts as an object even if it looks like base64-encoded bytes.

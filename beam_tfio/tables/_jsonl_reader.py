@@ -28,7 +28,7 @@ from beam_tfio.columns._batch import RowBatch
 from beam_tfio.columns._casts import EXACT_IN_FLOAT64
 from beam_tfio.columns._schema import spread_fields
 from beam_tfio.tables._fitting import BadRow, NumberedRows, rows_that_fit
-from beam_tfio.tables._guess import NOTHING, CellKind, Seen
+from beam_tfio.tables._guess import NOTHING, CellKind, ValueSummary
 from beam_tfio.tables._json_values import (
     NON_FINITE_WORDS,
     as_written,
@@ -62,7 +62,7 @@ class JsonlReader:
     def can_be_joined(self, body: TextChunk) -> bool:
         return True
 
-    def survey(self, run: TextChunk) -> tuple[Seen, list[BadRow]]:
+    def survey(self, run: TextChunk) -> tuple[ValueSummary, list[BadRow]]:
         try:
             table = self._quick_table(run, None)
             columns = {name: table[name].combine_chunks() for name in table.column_names}
@@ -204,7 +204,7 @@ def _finite(text: str) -> float:
     return value
 
 
-def _survey_array(array: pa.Array) -> Seen:
+def _survey_array(array: pa.Array) -> ValueSummary:
     types = pa.types
     data_type = array.type
     if types.is_list(data_type):

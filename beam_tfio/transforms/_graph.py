@@ -22,7 +22,7 @@ from beam_tfio.datasets._scan import Scan
 from beam_tfio.datasets.ledger._target import Target
 from beam_tfio.steps._checks import combined, judge_names
 from beam_tfio.steps._examples import InferTypes
-from beam_tfio.steps._graph import Join, JoinFailures, Node, Outside, Stream, nodes_behind
+from beam_tfio.steps._graph import ForeignStep, Join, JoinFailures, Node, Stream, nodes_behind
 from beam_tfio.steps._running import FINDINGS
 from beam_tfio.steps._step import MAIN, Step, TypesShownBy
 from beam_tfio.transforms._job_checks import JobChecks, total_of
@@ -84,7 +84,7 @@ class BeamGraph:
                 continue
             current = waiting.pop()
             node = Node(
-                Outside(
+                ForeignStep(
                     before.keeps_elements,
                     current.is_bounded,
                     not current.windowing.is_default(),
@@ -305,5 +305,5 @@ def _types_in(findings: Any) -> Any:
 def _types_after(types: Any, operation: Any) -> Any:
     if isinstance(operation, Step):
         return operation.output_types(types)
-    is_changed = isinstance(operation, Outside) and not operation.keeps_elements
+    is_changed = isinstance(operation, ForeignStep) and not operation.keeps_elements
     return types.as_hint() if is_changed else types

@@ -44,7 +44,7 @@ class JobTransform(beam.PTransform[Any, Any]):
         return each_of(result, Stream, graph.elements)
 
 
-class Tolerant(JobTransform):
+class TransformWithFailures(JobTransform):
     """A transform that can set bad rows aside."""
 
     _budget: Budget | None = None
@@ -72,7 +72,7 @@ class Tolerant(JobTransform):
         return other
 
 
-class StepTransform(Tolerant):
+class StepTransform(TransformWithFailures):
     """Applies one step."""
 
     step: Step

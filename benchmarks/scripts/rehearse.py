@@ -18,7 +18,7 @@ import cloudpickle
 from beam_tfio.cli import main
 from beam_tfio.columns._schema_files import load_schema, pack_schema
 from beam_tfio.datasets.ledger._inputs import listed_input
-from beam_tfio.datasets.writing._planning import Part, plan_delivery
+from beam_tfio.datasets.writing._planning import WrittenPart, plan_delivery
 from beam_tfio.datasets.writing._publishing import commit_delivery
 from beam_tfio.jobs.launch import _run
 from beam_tfio.steps._checks import Findings
@@ -26,7 +26,7 @@ from beam_tfio.steps._tracing import lineage_of
 from beam_tfio.steps.resuming._checkpoints import Checkpoint, Position
 from beam_tfio.steps.resuming._resumable_job import DoneTask
 from beam_tfio.storage.shards._shard_file import SEGMENT_BYTES, Segment, Shard
-from beam_tfio.transforms.read._matching import Listing, Match
+from beam_tfio.transforms.read._matching import FileListForWorkers, Match
 from beam_tfio.transforms.resume._resumable import _tasks
 from beam_tfio.transforms.runners._capabilities import parallelism
 from benchmarks.scripts.network_jobs import peak_mib
@@ -133,14 +133,14 @@ def plain_job(pipeline, pending, shard_bytes):
         read.append(inputs_of(fragments))
         read_side += size_of(read[-1])
     facts["side input"] = max(shard_side, read_side)
-    part = Part([shards], (file for some in read for file in some), lineage_of([], []))
+    part = WrittenPart([shards], (file for some in read for file in some), lineage_of([], []))
     types = [pending.scans[0].types_for(None)]
     return lambda: plan_delivery(pending, [part], types, [report.value])
 
 
 def resumable_job(pipeline, resumable):
     with measuring("match"):
-        tasks = list(_tasks(b"", resumable, Listing(resumable.scan, pipeline)))
+        tasks = list(_tasks(b"", resumable, FileListForWorkers(resumable.scan, pipeline)))
         for task in tasks:
             size_of(task)
     done = []

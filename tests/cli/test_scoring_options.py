@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from beam_tfio.jobs._output import Output
+from beam_tfio.jobs._output import OutputOptions
 from tests.support.models import export, export_doubler, picture, spec
 from tests.support.oracles import json_lines
 from tests.support.running import cli
@@ -198,8 +198,8 @@ def test_the_report_s_time_includes_its_start_up(monkeypatch):
         time.sleep(0.5)
         return check(*arguments, **options)
 
-    check = Output.check
-    monkeypatch.setattr(Output, "check", slow_check)
+    check = OutputOptions.check
+    monkeypatch.setattr(OutputOptions, "check", slow_check)
     report = cli("convert", "--input", "in.csv", "--output", "out/rows").out
     whole, start_up = (
         re.search(rf"{name} +([\d.]+) s", report)[1] for name in ("time", "start-up")

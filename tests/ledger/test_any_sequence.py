@@ -27,7 +27,7 @@ from hypothesis.stateful import (
 
 import beam_tfio as tfio
 from beam_tfio.datasets.writing._publishing import commit_delivery
-from beam_tfio.jobs.launch._run import Launch, Outcome
+from beam_tfio.jobs.launch._run import JobResult, Launch
 from beam_tfio.steps._step import Workers
 from beam_tfio.steps.resuming._checkpoints import Checkpoints
 from beam_tfio.steps.resuming._resumable_job import DoneTask, prepare_to_resume
@@ -451,7 +451,7 @@ def run_in_a_plain_loop(patch):
         finally:
             runner.stop()
         commit_delivery(resumable.pending, resumable.plan_commit(done))
-        return Outcome(1.0)
+        return JobResult(1.0)
 
     patch.setattr(Launch, "run", run)
 

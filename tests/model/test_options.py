@@ -13,6 +13,9 @@ import tensorflow as tf
 from PIL import Image
 
 import beam_tfio as tfio
+from beam_tfio._options import defaults_of
+from beam_tfio.model._choices import CHOICES
+from beam_tfio.model._options import ModelOptions
 from beam_tfio.model.feeding import _feeds
 from beam_tfio.model.loading import _load, _saved_model
 from beam_tfio.model.pictures._decoding import decode_images
@@ -314,3 +317,8 @@ def test_a_batch_of_pictures_grows_only_while_its_pixels_fit(
     predict(model, [picture(1, 4, 4)] * 400, max_batch_bytes=room * 128 * 128 * 3)
     # The first batches are made before any has shown its size.
     assert max(batch_sizes[4:]) == most
+
+
+def test_the_command_has_the_defaults_of_python():
+    defaults = defaults_of(ModelOptions)
+    assert {name: words[0] for name, words in CHOICES.items()}.items() <= defaults.items()

@@ -11,7 +11,7 @@ ENGINES = ["openvino", "tensorflow-frozen", "tensorflow-xla"]
 def rows_by_engine(monkeypatch):
     """Counts the rows that each engine has answered. Each job starts a contest of its own."""
     from beam_tfio.model._model_step import ModelStep
-    from beam_tfio.model.loading._load import Loaded
+    from beam_tfio.model.loading._load import LoadedModel
 
     counts, observe = Counter(), ModelStep._observe
 
@@ -20,7 +20,7 @@ def rows_by_engine(monkeypatch):
         observe(step, count, answer)
 
     monkeypatch.setattr(ModelStep, "_observe", counting)
-    monkeypatch.setattr(Loaded, "shared", lambda _, key, make: make())
+    monkeypatch.setattr(LoadedModel, "shared", lambda _, key, make: make())
     return counts
 
 

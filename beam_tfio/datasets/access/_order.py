@@ -48,7 +48,7 @@ class Order:
         )
 
 
-class Chunk(NamedTuple):
+class RowRange(NamedTuple):
     """Some of a host's rows in one part. The numbers count only that host's rows of the part."""
 
     part: int
@@ -90,20 +90,20 @@ def _ranges_of(order: Order, rows: int) -> list[range]:
     return ranges
 
 
-def windows_of(order: Order, sizes: dict[int, int], window_rows: int) -> Iterator[list[Chunk]]:
+def windows_of(order: Order, sizes: dict[int, int], window_rows: int) -> Iterator[list[RowRange]]:
     """Yields the chunks of each shuffle window. `sizes` counts the host's rows in each part."""
     parts = order.own_random(1).permutation(list(sizes)).tolist()
     chunks = _in_turns(iter(parts), sizes, max(1, window_rows // _CHUNKS_IN_A_WINDOW))
     return in_groups(chunks, lambda chunk: chunk.stop - chunk.start, window_rows)
 
 
-def _in_turns(parts: Iterator[int], sizes: dict[int, int], chunk_rows: int) -> Iterator[Chunk]:
+def _in_turns(parts: Iterator[int], sizes: dict[int, int], chunk_rows: int) -> Iterator[RowRange]:
     """Takes chunks from the open parts in rotation, and opens a new part whenever one ends."""
     waiting = deque((part, 0) for part in itertools.islice(parts, _PARTS_AT_ONCE))
     while waiting:
         part, start = waiting.popleft()
         stop = min(start + chunk_rows, sizes[part])
-        yield Chunk(part, start, stop)
+        yield RowRange(part, start, stop)
         if stop < sizes[part]:
             waiting.append((part, stop))
         else:

@@ -25,7 +25,7 @@ from beam_tfio.datasets._file_set import FileSet
 from beam_tfio.datasets._partitions import with_partition
 from beam_tfio.datasets._scanning import check_table_shard, fetched, read_fragments
 from beam_tfio.datasets.access._batches import RowStream
-from beam_tfio.datasets.access._order import Chunk, Order, after_first, share_of, windows_of
+from beam_tfio.datasets.access._order import Order, RowRange, after_first, share_of, windows_of
 from beam_tfio.datasets.access._picking import RecordPicker
 from beam_tfio.datasets.formats._records import decoded, features_of
 from beam_tfio.datasets.ledger._inputs import listed_input
@@ -138,7 +138,7 @@ class RowReader:
         sizes = {part: sum(map(len, ranges)) for part, ranges in share.items()}
         streams: dict[int, RowStream] = {}
 
-        def rows_of(chunk: Chunk) -> Iterator[RowBatch]:
+        def rows_of(chunk: RowRange) -> Iterator[RowBatch]:
             if chunk.part not in streams:
                 ranges = after_first(chunk.start, share[chunk.part])
                 streams[chunk.part] = RowStream(self._rows_in(chunk.part, ranges, request))

@@ -24,7 +24,7 @@ from beam_tfio.datasets._partitions import partition_of
 from beam_tfio.datasets.formats._parquet_statistics import needed_groups
 from beam_tfio.records._spans import Span
 from beam_tfio.storage._reading import RetryingFile
-from beam_tfio.tables._guess import NOTHING, CellKind, Seen
+from beam_tfio.tables._guess import NOTHING, CellKind, ValueSummary
 
 _FIRST_BATCH_BYTES = 64 << 20
 _MOST_MICROSECONDS = (1 << 63) // 1000
@@ -42,7 +42,7 @@ class ParquetFile(ChunkedFile):
         return self._int96 if len(self.schema) else ()
 
     @classmethod
-    def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[Seen]:
+    def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[ValueSummary]:
         for file, span, most_rows in fragments:
             assert isinstance(file, ParquetFile)
             if not np.isinf(most_rows):

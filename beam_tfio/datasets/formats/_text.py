@@ -48,7 +48,7 @@ from beam_tfio.tables._csv_reader import CsvReader
 from beam_tfio.tables._csv_writer import DELIMITERS
 from beam_tfio.tables._dialect import Dialect, may_have_other_decimal, own_dialect, sniff
 from beam_tfio.tables._fitting import BadRow, NumberedRows
-from beam_tfio.tables._guess import Seen
+from beam_tfio.tables._guess import ValueSummary
 from beam_tfio.tables._jsonl_reader import JsonlReader
 from beam_tfio.tables._row_limits import max_row_bytes
 from beam_tfio.tables._text import TextChunk, TextFile, open_text, start_of
@@ -152,8 +152,8 @@ class TextTable(DataFile):
                 blank_rows.warn()
 
     @classmethod
-    def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[Seen]:
-        def survey(lines: _Lines) -> Seen:
+    def survey(cls, fragments: Iterable[Fragment], options: InputOptions) -> Iterator[ValueSummary]:
+        def survey(lines: _Lines) -> ValueSummary:
             seen, malformed = lines.reader.survey(lines.run)
             # Fail during the survey, so that the user need not wait for a second pass.
             if not options.is_tolerant:

@@ -23,7 +23,7 @@ from beam_tfio.columns._pruning import Bounds
 from beam_tfio.columns._schema import canonical
 from beam_tfio.datasets.layouts._table_columns import TableColumn
 from beam_tfio.storage._location import Location
-from beam_tfio.storage._reach import Reach
+from beam_tfio.storage._reach import AllowedRoots
 
 
 class TableVersion(NamedTuple):
@@ -116,7 +116,7 @@ class Snapshot(ABC):
         """
         if path.startswith("file:") and not path.startswith("file://"):
             path = path.removeprefix("file:")  # Hadoop spells a local URL with one slash.
-        location = Reach(self.root, ()).locate(path)
+        location = AllowedRoots(self.root, ()).locate(path)
         if location is None:
             raise DataError(
                 f"The table {self.root} names {Location(path)}, which is on another store or in "

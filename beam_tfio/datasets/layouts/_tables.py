@@ -20,7 +20,7 @@ from beam_tfio.storage._location import Location
 from beam_tfio.storage._match import Matches, partition_root
 
 
-class Chosen(NamedTuple):
+class TableFiles(NamedTuple):
     """What an input takes from a table."""
 
     files: list[tuple[Entry, FileFacts]]
@@ -49,7 +49,7 @@ def possible_roots(groups: list[Matches]) -> Iterator[tuple[Location, list[Entry
             yield directory, list_directory(directory)
 
 
-def choose_files(snapshot: Snapshot, pattern: Location, options: InputOptions) -> Chosen:
+def choose_files(snapshot: Snapshot, pattern: Location, options: InputOptions) -> TableFiles:
     is_root = pattern.as_directory.text == snapshot.root.text
     is_whole = is_root or pattern.name.endswith(ICEBERG_METADATA)
     indices = range(len(snapshot.files)) if is_whole else _selected(snapshot, pattern)
@@ -57,7 +57,7 @@ def choose_files(snapshot: Snapshot, pattern: Location, options: InputOptions) -
     needed = [index for index in indices if is_needed[index]]
     pruned = [stored_url(snapshot.files[index]) for index in indices if not is_needed[index]]
     entries = _entries_of([snapshot.files[index] for index in needed], snapshot)
-    return Chosen(list(zip(entries, snapshot.facts(needed), strict=True)), pruned, is_whole)
+    return TableFiles(list(zip(entries, snapshot.facts(needed), strict=True)), pruned, is_whole)
 
 
 def _above(directory: Location) -> Location:

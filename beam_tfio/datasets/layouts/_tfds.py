@@ -29,13 +29,13 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _FILE_FORMATS = ("tfrecord", "array_record")
 
 
-class Split(NamedTuple):
+class TfdsSplit(NamedTuple):
     shards: Matches
     records: dict[str, int]
     """By the name of the shard."""
 
 
-def splits_in(group: Matches, info: Entry) -> list[Split] | None:
+def splits_in(group: Matches, info: Entry) -> list[TfdsSplit] | None:
     """Each split as if it lay in a folder `split=NAME`. None if the directory is not TFDS's."""
     with interpreting(info.location, "a description of a TFDS dataset"):
         document = orjson.loads(read_all(info))
@@ -65,7 +65,7 @@ def splits_in(group: Matches, info: Entry) -> list[Split] | None:
                 records[name] = int(length)
             shards = only_listed(group, set(records), INFO)
             folder = group.folder + split_folder(split["name"])
-            splits.append(Split(dataclasses.replace(shards, folder=folder), records))
+            splits.append(TfdsSplit(dataclasses.replace(shards, folder=folder), records))
         return splits
 
 

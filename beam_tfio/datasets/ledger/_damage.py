@@ -21,7 +21,7 @@ CHANGED = "has changed"
 UNLISTED = "is in no manifest"
 
 
-class Damage(NamedTuple):
+class DamagedShard(NamedTuple):
     entry_id: str
     location: Location
     fault: str
@@ -57,7 +57,7 @@ def manifests_at(
 
 def damage_in(
     entries: Collection[LedgerEntry], directory: Location, listings: Listings
-) -> Iterator[Damage]:
+) -> Iterator[DamagedShard]:
     shards = [(entry.id, shard) for entry in entries for shard in entry.shards]
     top_folders = [(shard.set_name, "") for _, shard in shards]
     manifests = manifests_at(
@@ -72,11 +72,11 @@ def damage_in(
         location = directory.child(shard.path)
         file = listings.get(location)
         if file is None:
-            yield Damage(entry_id, location, MISSING, shard in listed)
+            yield DamagedShard(entry_id, location, MISSING, shard in listed)
         elif file.size != shard.size:
-            yield Damage(entry_id, location, CHANGED, shard in listed)
+            yield DamagedShard(entry_id, location, CHANGED, shard in listed)
         elif shard not in listed or (shard.set_name, "") not in manifests:
-            yield Damage(entry_id, location, UNLISTED, is_in_manifest=False)
+            yield DamagedShard(entry_id, location, UNLISTED, is_in_manifest=False)
 
 
 def refuse_strays(

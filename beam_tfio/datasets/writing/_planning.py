@@ -1,8 +1,8 @@
 """Turns a job's temporary shards into a Delivery, which `_publishing.py` then commits.
 
 A PendingJob describes the outputs before any row is written. Afterwards, `plan_delivery` gives the
-shards of each set the same columns, adds any empty shards, and makes a ledger entry for each Part
-of the input.
+shards of each set the same columns, adds any empty shards, and makes a ledger entry for each
+part of the input.
 """
 
 import dataclasses
@@ -140,7 +140,7 @@ class PendingJob:
         )
 
 
-class Part(NamedTuple):
+class WrittenPart(NamedTuple):
     """Some input files, and the shards that hold all of their rows and no others."""
 
     shards: Sequence[Sequence[Shard]]
@@ -171,7 +171,7 @@ class Delivery:
 
 def plan_delivery(
     pending: PendingJob,
-    parts: Sequence[Part],
+    parts: Sequence[WrittenPart],
     types: Sequence[KnownTypes],
     reports: Iterable[ScanReport],
 ) -> Delivery:
@@ -245,7 +245,7 @@ def _in_folder_of(shard: Shard, original: Shard) -> Shard:
     return dataclasses.replace(shard, folder=original.folder, key_schema=original.key_schema)
 
 
-def _inputs_of(pending: PendingJob, part: Part, entry_id: str) -> pa.Table:
+def _inputs_of(pending: PendingJob, part: WrittenPart, entry_id: str) -> pa.Table:
     recipe = pending.recipe
     # A file that was read in several pieces is reported once for each, so remove duplicates.
     listed = listed_table({one.url: one for one in part.read}.values()).sort_by("url")

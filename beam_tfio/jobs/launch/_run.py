@@ -56,7 +56,7 @@ class Execution:
     """Beam's resource hints for the steps that run models."""
 
 
-class Spread(NamedTuple):
+class Distribution(NamedTuple):
     """What is known of a distribution's values."""
 
     values: int = 0
@@ -69,10 +69,10 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     seconds: float
     counters: Counter[str] = field(default_factory=Counter)
-    distributions: Mapping[str, Spread] = field(default_factory=dict)
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)
     is_finished: bool = True
     """False if the job was only described, as for a Dataflow template."""
     started: float = 0
@@ -131,7 +131,7 @@ class Launch:
         is_heard = self._is_followed and is_on_this_machine(self.pipeline)
         return self._supervisor.channel if is_heard else None
 
-    def run(self, job: Job, prefix: Location, checkpoint_interval: float | None) -> Outcome:
+    def run(self, job: Job, prefix: Location, checkpoint_interval: float | None) -> JobResult:
         """Runs the job. If it fails before its commit, its temporary files are removed.
 
         With a `checkpoint_interval`, the job can be resumed, so its temporary files are kept.
@@ -159,20 +159,22 @@ class Launch:
                 raise
             raise ours from None
         if result is None:
-            return Outcome(0, is_finished=False)
+            return JobResult(0, is_finished=False)
         seconds = time.perf_counter() - started
         metrics = result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))
         counters: Counter[str] = Counter()
         for metric in metrics["counters"]:
             counters[metric.key.metric.name] += metric.result
-        spreads: dict[str, Spread] = {}
+        spreads: dict[str, Distribution] = {}
         for metric in metrics["distributions"]:
             name = metric.key.metric.name
             new = metric.result
             if new.count:
-                values, total, greatest = spreads.get(name, Spread())
-                spreads[name] = Spread(values + new.count, total + new.sum, max(greatest, new.max))
-        return Outcome(seconds, counters, spreads, started=started)
+                values, total, greatest = spreads.get(name, Distribution())
+                spreads[name] = Distribution(
+                    values + new.count, total + new.sum, max(greatest, new.max)
+                )
+        return JobResult(seconds, counters, spreads, started=started)
 
     def _run_to_the_end(self) -> Any:
         result: Any = self.pipeline.run()

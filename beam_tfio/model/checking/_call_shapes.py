@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_tfio._errors import DataError, ModelError
 from beam_tfio.columns._bad_rows import Regroup
-from beam_tfio.model._invoking import Invoker, Prepared, repeated_to
+from beam_tfio.model._invoking import Invoker, PreparedCall, repeated_to
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, TensorSpec
 from beam_tfio.model.feeding._calls import CallShape, first_axis
@@ -18,7 +18,7 @@ from beam_tfio.model.tracing._flow import Size
 
 
 class _Call(NamedTuple):
-    inputs: Prepared
+    inputs: PreparedCall
     results: Tensors
 
 
@@ -43,7 +43,7 @@ def learn_call_shape(invoker: Invoker, calls: CallShape, row: Instances) -> Call
     return None
 
 
-def lone_values_in(plan: Plan, prepared: Prepared) -> set[str]:
+def lone_values_in(plan: Plan, prepared: PreparedCall) -> set[str]:
     """The inputs of unknown rank that get one value for each row, with no list around it."""
     return {
         name

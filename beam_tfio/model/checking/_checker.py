@@ -20,7 +20,7 @@ import pyarrow as pa
 from beam_tfio._blocks import Indices
 from beam_tfio._errors import DataError, ModelError
 from beam_tfio.columns._bad_rows import Regroup, search_rows
-from beam_tfio.model._invoking import Answer, Invoker, Prepared, repeated_to, row_at
+from beam_tfio.model._invoking import Answer, Invoker, PreparedCall, repeated_to, row_at
 from beam_tfio.model.checking import _neighbours
 from beam_tfio.model.checking._closeness import (
     FLOAT32_ROUNDING,
@@ -30,7 +30,7 @@ from beam_tfio.model.checking._closeness import (
 )
 from beam_tfio.model.checking._lengths import have_unequal_lengths, sizes_of_rows
 from beam_tfio.model.checking._neighbours import COPIES, OWN_ROW, Change, altered, fields_to_alter
-from beam_tfio.model.checking._schedule import Occasion
+from beam_tfio.model.checking._schedule import CheckReason
 from beam_tfio.model.feeding._instances import Instances
 from beam_tfio.model.tracing._flow import Mark
 
@@ -69,10 +69,12 @@ class Checker:
         self._usual_sizes: dict[str, float] = {}
         self._chance = random.Random(0)
 
-    def check(self, instances: Instances, answer: Answer, occasion: Occasion) -> Difference | None:
+    def check(
+        self, instances: Instances, answer: Answer, occasion: CheckReason
+    ) -> Difference | None:
         self._usual_sizes = {name: usual_size_of(one) for name, one in answer.columns.items()}
         rows = self.rows_to_check(instances, answer, occasion)
-        if occasion is Occasion.FIRST:
+        if occasion is CheckReason.FIRST:
             with contextlib.suppress(*_CANNOT_RUN):
                 if difference := self._trial(row_at(rows[-1], instances), answer):
                     return difference
@@ -85,14 +87,16 @@ class Checker:
                     return Difference(output, "other rows", is_uneven)
         return None
 
-    def rows_to_check(self, instances: Instances, answer: Answer, occasion: Occasion) -> list[int]:
+    def rows_to_check(
+        self, instances: Instances, answer: Answer, occasion: CheckReason
+    ) -> list[int]:
         """Picks a random row, and the shortest and longest rows, which get most and least padding.
 
         The first check adds the first and last rows. If lengths differ, a longest row comes last.
         """
         count = len(instances)
         rows = [self._chance.randrange(count)]
-        if occasion is Occasion.FIRST:
+        if occasion is CheckReason.FIRST:
             rows += [0, count - 1]
         sizes = sizes_of_rows(self._plan, answer.inputs) if self._plan.may_pad else []
         uneven = [some[:count] for some in sizes if some.min() < some.max()]
@@ -101,7 +105,9 @@ class Checker:
         # This drops duplicates and keeps the last of each, so that the longest row stays last.
         return list(reversed(dict.fromkeys(reversed(rows))))
 
-    def rows_to_compare(self, instances: Instances, answer: Answer, occasion: Occasion) -> Indices:
+    def rows_to_compare(
+        self, instances: Instances, answer: Answer, occasion: CheckReason
+    ) -> Indices:
         """Picks `rows_to_check`, and as many random rows as take about _COMPARED_SECONDS to run."""
         count = len(instances)
         others = min(count, _MOST_COMPARED, round(count * _COMPARED_SECONDS / answer.seconds) + 1)
@@ -109,7 +115,7 @@ class Checker:
         return np.unique([*chosen, *self._chance.sample(range(count), others)])
 
     def _changed_by_batch(
-        self, row: int, instances: Instances, answer: Answer, occasion: Occasion
+        self, row: int, instances: Instances, answer: Answer, occasion: CheckReason
     ) -> str | None:
         """The name of an output that differs when this row runs alone, or None."""
         calls = answer.inputs.calls
@@ -129,7 +135,7 @@ class Checker:
         from_neighbours = self._differing(batched, among_copies)
         from_size = self._floats_among(self._differing(among_copies, alone, HALF_FLOAT_ROUNDING))
         odd = [name for name in odd if name in from_neighbours or name in from_size]
-        if occasion is Occasion.ROUTINE and self._is_only_a_tie(odd):
+        if occasion is CheckReason.ROUTINE and self._is_only_a_tie(odd):
             return None
         firsts = (lambda: run(instances), answer.columns), (lambda: run(one), alone)
         return next(iter(self._repeatable(odd, *firsts)), None)
@@ -182,7 +188,7 @@ class Checker:
             for own_row in None, _neighbours.SHORT_LISTS, _neighbours.NEGATED_LISTS:
                 yield _Trial("longer rows", _neighbours.LONGER_LISTS, own_row)
 
-    def _changed_in(self, trial: _Trial, copies: Prepared, among_copies: Columns) -> str | None:
+    def _changed_in(self, trial: _Trial, copies: PreparedCall, among_copies: Columns) -> str | None:
         """An output that the trial's neighbours change."""
         plan = self._plan
         change = trial.neighbours
@@ -216,7 +222,7 @@ class Checker:
                 return odd[0]
         return None
 
-    def _run(self, prepared: Prepared) -> Columns:
+    def _run(self, prepared: PreparedCall) -> Columns:
         return self._invoker.columns(prepared, self._invoker.run(prepared))
 
     def _differing(

@@ -8,14 +8,14 @@ from beam_tfio._blocks import Indices
 from beam_tfio.columns._arrays import is_list, list_parts
 from beam_tfio.examples._decode import decode_examples
 from beam_tfio.examples._payloads import Payloads
-from beam_tfio.model._invoking import Prepared
+from beam_tfio.model._invoking import PreparedCall
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, RAGGED, SPARSE, STRING
 from beam_tfio.model.feeding._feeds import Components
 from beam_tfio.model.loading._packed_strings import PackedStrings
 
 
-def list_lengths(plan: Plan, prepared: Prepared) -> Indices:
+def list_lengths(plan: Plan, prepared: PreparedCall) -> Indices:
     """A matrix of list lengths, with a line for each row. Rows with equal lines need no padding."""
     lengths = list(_lengths_of_inputs(plan, prepared))
     for spec in plan.inputs:
@@ -28,12 +28,12 @@ def list_lengths(plan: Plan, prepared: Prepared) -> Indices:
     return np.column_stack(lengths)
 
 
-def have_unequal_lengths(plan: Plan, prepared: Prepared) -> bool:
+def have_unequal_lengths(plan: Plan, prepared: PreparedCall) -> bool:
     lengths = list_lengths(plan, prepared)
     return bool((lengths != lengths[:1]).any())
 
 
-def sizes_of_rows(plan: Plan, prepared: Prepared) -> list[Indices]:
+def sizes_of_rows(plan: Plan, prepared: PreparedCall) -> list[Indices]:
     """Measures that are quick to take: the lengths of lists, and the bytes of texts and records."""
     sizes = list(_lengths_of_inputs(plan, prepared))
     for spec in plan.inputs:
@@ -56,7 +56,7 @@ def records_in(parts: Components) -> list[bytes]:
     return records
 
 
-def _lengths_of_inputs(plan: Plan, prepared: Prepared) -> Iterator[Indices]:
+def _lengths_of_inputs(plan: Plan, prepared: PreparedCall) -> Iterator[Indices]:
     yield from prepared.lengths.values()
     count = len(prepared.instances)
     for spec in plan.inputs:

@@ -17,7 +17,7 @@ from beam_tfio.columns.conversion._from_python import is_sequence
 from beam_tfio.columns.conversion._to_python import to_python
 from beam_tfio.examples._messages import parse, parse_or_raise
 from beam_tfio.examples._payloads import Payloads
-from beam_tfio.model._invoking import Prepared
+from beam_tfio.model._invoking import PreparedCall
 from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, RAGGED, SPARSE, STRING, TensorSpec
 from beam_tfio.model.checking._lengths import records_in
@@ -73,7 +73,7 @@ class Field(NamedTuple):
     feature: str = ""
 
 
-def fields_to_alter(change: Change, plan: Plan, copies: Prepared) -> list[Field]:
+def fields_to_alter(change: Change, plan: Plan, copies: PreparedCall) -> list[Field]:
     fields = []
     for spec in plan.inputs:
         if spec.name not in copies.tensors or spec.name in copies.calls.unbatched:
@@ -87,8 +87,13 @@ def fields_to_alter(change: Change, plan: Plan, copies: Prepared) -> list[Field]
 
 
 def altered(
-    change: Change, fields: Sequence[Field], plan: Plan, copies: Prepared, *, all_rows: bool = False
-) -> Prepared:
+    change: Change,
+    fields: Sequence[Field],
+    plan: Plan,
+    copies: PreparedCall,
+    *,
+    all_rows: bool = False,
+) -> PreparedCall:
     """The inputs with those fields changed in the neighbours, or in `all_rows`."""
     is_changed = [all_rows or row != OWN_ROW for row in range(len(copies.instances))]
     feeds = dict(copies.feeds)
@@ -112,7 +117,7 @@ def altered(
     return copies._replace(feeds=feeds, tensors=tensors, lengths=lengths)
 
 
-def _alters_input(change: Change, spec: TensorSpec, copies: Prepared) -> bool:
+def _alters_input(change: Change, spec: TensorSpec, copies: PreparedCall) -> bool:
     if change.lists:
         has_open_length = spec.shape is None or None in spec.shape[1:]
         may_be_padded = has_open_length and (spec.name in copies.lengths or spec.layout != DENSE)

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Hashable, Iterator
 
-from beam_tfio.model._invoking import Answer, Prepared
+from beam_tfio.model._invoking import Answer, PreparedCall
 from beam_tfio.model._plan import Plan
 from beam_tfio.model.checking._lengths import sizes_of_rows
 
@@ -14,7 +14,7 @@ _GROWTH_OF_INTERVAL = 0.25
 _LONGEST_INTERVAL_SECONDS = 60
 
 
-class Occasion(enum.Enum):
+class CheckReason(enum.Enum):
     FIRST = enum.auto()
     UNLIKE_THOSE_CHECKED = enum.auto()
     ROUTINE = enum.auto()
@@ -29,7 +29,7 @@ class Schedule:
         self._model_seconds = 0.0
         self._next_check = 0.0
 
-    def occasion_for(self, answer: Answer) -> Occasion | None:
+    def occasion_for(self, answer: Answer) -> CheckReason | None:
         self._model_seconds += answer.seconds
         # A single row, which gets here only if an engine answered it, cannot show the effect of
         # neighbours. So it does not count as the first batch.
@@ -38,14 +38,14 @@ class Schedule:
         new_traits = set(self._traits_of(answer.inputs)) - self._traits_checked
         self._traits_checked |= new_traits
         if new_traits:
-            return Occasion.FIRST if is_first else Occasion.UNLIKE_THOSE_CHECKED
-        return Occasion.ROUTINE if self._model_seconds >= self._next_check else None
+            return CheckReason.FIRST if is_first else CheckReason.UNLIKE_THOSE_CHECKED
+        return CheckReason.ROUTINE if self._model_seconds >= self._next_check else None
 
     def note_check(self, seconds: float) -> None:
         interval = min(_GROWTH_OF_INTERVAL * self._model_seconds, _LONGEST_INTERVAL_SECONDS)
         self._next_check = self._model_seconds + max(interval, seconds / _SHARE_OF_TIME)
 
-    def _traits_of(self, batch: Prepared) -> Iterator[Hashable]:
+    def _traits_of(self, batch: PreparedCall) -> Iterator[Hashable]:
         """Yields the traits of a batch. A batch with a trait not seen before gets checked.
 
         Sizes are bucketed by powers of two, so that there are few distinct traits.

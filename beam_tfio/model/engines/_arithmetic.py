@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tensorflow.compat.v1 import NodeDef
 
 
-class Kind(enum.Enum):
+class TensorKind(enum.Enum):
     """Where the values of a tensor come from."""
 
     CONSTANT = enum.auto()
@@ -58,34 +58,34 @@ _PURE = _ON_VALUES | _ON_FIRST_INPUT | _ON_LAST_INPUT | _ON_MASKS | _ON_SIZES | 
 _INTEGERS = (DT_INT32, DT_INT64)
 
 
-def kind_of(node: "NodeDef", inputs: Sequence[Kind]) -> Kind:
+def kind_of(node: "NodeDef", inputs: Sequence[TensorKind]) -> TensorKind:
     """Where the node's values come from, assuming that the model never changes its variables."""
     # An op that has no input, and is not fed, is a constant, a variable or a table.
     is_repeatable = not inputs or node.op in _PURE or node.op in _READ_WEIGHTS
-    if is_repeatable and all(kind is Kind.CONSTANT for kind in inputs):
-        return Kind.CONSTANT
+    if is_repeatable and all(kind is TensorKind.CONSTANT for kind in inputs):
+        return TensorKind.CONSTANT
     if node.op in _GIVE_SIZES:
-        return Kind.SIZES
-    if node.op in _ON_SIZES and Kind.ROWS not in inputs and _type_given(node) in _INTEGERS:
-        return Kind.SIZES
-    return Kind.ROWS
+        return TensorKind.SIZES
+    if node.op in _ON_SIZES and TensorKind.ROWS not in inputs and _type_given(node) in _INTEGERS:
+        return TensorKind.SIZES
+    return TensorKind.ROWS
 
 
-def suits_an_engine(node: "NodeDef", inputs: Sequence[Kind]) -> bool:
-    if kind_of(node, inputs) is Kind.SIZES or node.op in _ON_MASKS:
+def suits_an_engine(node: "NodeDef", inputs: Sequence[TensorKind]) -> bool:
+    if kind_of(node, inputs) is TensorKind.SIZES or node.op in _ON_MASKS:
         return node.op not in _GIVE_SIZES or _type_of(node, "T") in (DT_FLOAT, DT_BOOL)
     if _type_given(node) not in (DT_FLOAT, DT_BOOL):
         return False
     if node.op == "Cast":
-        return _type_of(node, "SrcT") in (DT_FLOAT, DT_BOOL) or inputs[0] is Kind.SIZES
+        return _type_of(node, "SrcT") in (DT_FLOAT, DT_BOOL) or inputs[0] is TensorKind.SIZES
     if node.op.startswith("FusedBatchNorm"):
         return "is_training" in node.attr and not node.attr["is_training"].b
     if node.op in ("ConcatV2", "Conv2DBackpropInput"):
-        return inputs[-1 if node.op == "ConcatV2" else 0] is not Kind.ROWS
+        return inputs[-1 if node.op == "ConcatV2" else 0] is not TensorKind.ROWS
     if node.op in _ON_FIRST_INPUT:
-        return Kind.ROWS not in inputs[1:]
+        return TensorKind.ROWS not in inputs[1:]
     if node.op in _ON_LAST_INPUT:
-        return Kind.ROWS not in inputs[:-1]
+        return TensorKind.ROWS not in inputs[:-1]
     return node.op in _ON_VALUES
 
 

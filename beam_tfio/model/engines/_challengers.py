@@ -36,7 +36,7 @@ _LEAST_WEIGHTS = 50_000
 _MOST_WEIGHTS = {OPENVINO: 128 << 20, FROZEN: 16 << 20, XLA: 16 << 20}
 
 
-class Sample(NamedTuple):
+class AnsweredBatch(NamedTuple):
     """A real batch, which the saved graph has answered."""
 
     call: Call
@@ -45,7 +45,9 @@ class Sample(NamedTuple):
 
 
 class Challengers:
-    def __init__(self, plan: Plan, saved: SavedRunner, driver: Driver, sample: Sample) -> None:
+    def __init__(
+        self, plan: Plan, saved: SavedRunner, driver: Driver, sample: AnsweredBatch
+    ) -> None:
         self._plan = plan
         self._saved = saved
         self._driver = driver

@@ -30,11 +30,11 @@ from beam_tfio.model.engines._challengers import (
     FROZEN,
     OPENVINO,
     XLA,
+    AnsweredBatch,
     Challengers,
-    Sample,
 )
 from beam_tfio.model.engines._openvino import has_bfloat16
-from beam_tfio.model.engines._ways import SAVED, Call, Driver, Results, Way
+from beam_tfio.model.engines._ways import SAVED, Call, CallResults, Driver, Way
 from beam_tfio.model.loading._tensorflow import SavedRunner, summary_of, tensorflow
 
 WARM_UP_SECONDS = 1.0
@@ -78,7 +78,7 @@ class Contest:
         self._next_build = 0.0
         """When the next engine may be built, by `time.monotonic`."""
 
-    def run(self, call: Call) -> Results:
+    def run(self, call: Call) -> CallResults:
         with self._lock:
             if self._required:
                 self._start_required(self._required, call)
@@ -87,10 +87,10 @@ class Contest:
         results = self._driver.run(way, call)
         seconds = time.perf_counter() - started
         with self._lock:
-            self._observe(way, Sample(call, results.tensors, seconds))
+            self._observe(way, AnsweredBatch(call, results.tensors, seconds))
         return results
 
-    def start(self, call: Call) -> Callable[[], Results] | None:
+    def start(self, call: Call) -> Callable[[], CallResults] | None:
         """While nothing is being timed, a batch may start early, so no core idles between batches."""
         with self._lock:
             if self._required or self._rivals or self._building or self._is_build_due():
@@ -98,7 +98,7 @@ class Contest:
             way = self._best
         return self._driver.start(way, call)
 
-    def run_as_saved(self, call: Call) -> Results:
+    def run_as_saved(self, call: Call) -> CallResults:
         return self._driver.run(self._driver.saved, call)
 
     def give_up(self) -> None:
@@ -135,7 +135,7 @@ class Contest:
         for _ in range(2):
             started = time.perf_counter()
             answers = self.run_as_saved(call).tensors
-        sample = Sample(call, answers, time.perf_counter() - started)
+        sample = AnsweredBatch(call, answers, time.perf_counter() - started)
         try:
             ways = Challengers(self._plan, self._saved, self._driver, sample).ways_of(engine)
         except MissingExtraError:
@@ -151,7 +151,7 @@ class Contest:
         self._required = None
         self._untried.clear()
 
-    def _observe(self, way: Way, sample: Sample) -> None:
+    def _observe(self, way: Way, sample: AnsweredBatch) -> None:
         self._calls += 1
         self._usual_rows = max(sample.call.rows, self._usual_rows // 2)
         # A smaller call than usual is the end of a bundle or a search for a bad row, and its time

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from beam_tfio.model.engines._arithmetic import HEAVY, Kind, kind_of, suits_an_engine
+from beam_tfio.model.engines._arithmetic import HEAVY, TensorKind, kind_of, suits_an_engine
 from beam_tfio.model.loading._graph import reachable, split_tensor
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def cut(graph: "GraphDef", fed: Collection[str], fetched: Collection[str]) -> li
     last_reader: dict[str, int] = defaultdict(int)
     members: dict[int, list[NodeDef]] = defaultdict(list)
     for node in nodes:
-        if kinds[node.name] is not Kind.CONSTANT:
+        if kinds[node.name] is not TensorKind.CONSTANT:
             members[numbers[node.name]].append(node)
             for tensor in data_inputs(node):
                 last_reader[tensor] = max(last_reader[tensor], numbers[node.name])
@@ -68,7 +68,7 @@ def cut(graph: "GraphDef", fed: Collection[str], fetched: Collection[str]) -> li
     read = {split_tensor(tensor)[0] for tensor in last_reader}
 
     def is_constant(tensor: str) -> bool:
-        return tensor not in fed and kinds[split_tensor(tensor)[0]] is Kind.CONSTANT
+        return tensor not in fed and kinds[split_tensor(tensor)[0]] is TensorKind.CONSTANT
 
     def stage_of(tensor: str) -> int:
         return -1 if tensor in fed or is_constant(tensor) else numbers[split_tensor(tensor)[0]]
@@ -108,17 +108,17 @@ def _needed_in_order(
     return [nodes[name] for name in order.static_order()]
 
 
-def _number_stages(nodes: Iterable["NodeDef"]) -> tuple[dict[str, Kind], dict[str, int]]:
+def _number_stages(nodes: Iterable["NodeDef"]) -> tuple[dict[str, TensorKind], dict[str, int]]:
     """Each node's kind and stage. The cores have the odd numbers."""
     # The nodes that are fed are not among them, and get these defaults.
-    kinds: dict[str, Kind] = defaultdict(lambda: Kind.ROWS)
+    kinds: dict[str, TensorKind] = defaultdict(lambda: TensorKind.ROWS)
     numbers: dict[str, int] = defaultdict(int)
     for node in nodes:
         sources = [split_tensor(tensor)[0] for tensor in data_inputs(node)]
         inputs = [kinds[source] for source in sources]
         number = max((numbers[source] for source in sources), default=0)
         kinds[node.name] = kind_of(node, inputs)
-        if kinds[node.name] is Kind.CONSTANT:
+        if kinds[node.name] is TensorKind.CONSTANT:
             number = 0
         elif not suits_an_engine(node, inputs):
             number += number % 2  # If its inputs end in a core, it goes to the next stage.

@@ -64,7 +64,7 @@ class Call(NamedTuple):
         return self.rows + sum(np.size(one[0]) for one in parts)
 
 
-class Results(NamedTuple):
+class CallResults(NamedTuple):
     tensors: Tensors
     rows_by_engine: Mapping[str, int]
     seconds: float
@@ -91,10 +91,10 @@ class Driver:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, "beam-tfio-engine")
 
-    def run(self, way: Way, call: Call) -> Results:
+    def run(self, way: Way, call: Call) -> CallResults:
         return (self.start(way, call) or functools.partial(self._run_whole, way, call))()
 
-    def start(self, way: Way, call: Call) -> Callable[[], Results] | None:
+    def start(self, way: Way, call: Call) -> Callable[[], CallResults] | None:
         """Queues the call's pieces, and returns a function that waits for their joined results.
 
         Returns None if the call is not to be cut into pieces.
@@ -105,14 +105,14 @@ class Driver:
         pieces = [call.part(start, start + size) for start in range(0, call.rows, size)]
         running = [self._pool.submit(self._run_whole, way, piece) for piece in pieces]
 
-        def finish() -> Results:
+        def finish() -> CallResults:
             wait(running)
             results = [one.result() for one in running]
             return _joined(pieces, results, self.threads) or self._run_whole(self.saved, call)
 
         return finish
 
-    def _run_whole(self, way: Way, call: Call) -> Results:
+    def _run_whole(self, way: Way, call: Call) -> CallResults:
         started = time.perf_counter()
         engine = way.engine
         tensors = None
@@ -125,7 +125,7 @@ class Driver:
         if tensors is None:
             engine = SAVED
             tensors = self._run_as_saved(call)
-        return Results(tensors, {engine: call.rows}, time.perf_counter() - started)
+        return CallResults(tensors, {engine: call.rows}, time.perf_counter() - started)
 
     def _run_as_saved(self, call: Call) -> Tensors:
         if call.rows == 1 and call.by_row and may_be_slow_on_one_row(self._plan):
@@ -141,7 +141,7 @@ class Driver:
         return runner.run(self._plan.signature, call.feeds, self._plan.outputs.specs)
 
 
-def _joined(pieces: list[Call], results: list[Results], threads: int) -> Results | None:
+def _joined(pieces: list[Call], results: list[CallResults], threads: int) -> CallResults | None:
     """None if the pieces' outputs do not line up."""
     tensors = {}
     for name, (first,) in results[0].tensors.items():
@@ -152,4 +152,4 @@ def _joined(pieces: list[Call], results: list[Results], threads: int) -> Results
         tensors[name] = [np.concatenate(arrays)]
     rows_by_engine = sum((Counter(one.rows_by_engine) for one in results), Counter[str]())
     seconds = sum(one.seconds for one in results) / min(threads, len(results))
-    return Results(tensors, rows_by_engine, seconds)
+    return CallResults(tensors, rows_by_engine, seconds)

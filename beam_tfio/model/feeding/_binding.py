@@ -30,7 +30,7 @@ from beam_tfio.model._plan import Plan
 from beam_tfio.model._signature import DENSE, STRING, ExampleParsing, TensorSpec
 from beam_tfio.model.feeding._feeds import Feed, as_vector, gaps_of
 from beam_tfio.model.feeding._filling import filled
-from beam_tfio.model.feeding._instances import Instances, Mixed, Records, Rows, Values
+from beam_tfio.model.feeding._instances import Instances, MixedElements, Records, Rows, Values
 from beam_tfio.model.feeding._tensors import Cells, absent_in
 
 _Column = Callable[[str, bool], "Cells | None"]
@@ -42,7 +42,7 @@ def bind(plan: Plan, instances: Instances) -> dict[str, Feed]:
 
     Raises DataError if some row does not fit, and Regroup if the rows cannot share a batch.
     """
-    if isinstance(instances, Mixed):
+    if isinstance(instances, MixedElements):
         instances = instances.sorted_out()
     if isinstance(instances, Records):
         feeds = _bind_records(plan, instances)

@@ -20,15 +20,15 @@ from beam_tfio.model.feeding._tensors import Cells
 Mask = NDArray[np.bool_]
 
 
-class Filled(NamedTuple):
+class FilledColumn(NamedTuple):
     column: Cells
     had_gap: Mask
     """For each row."""
 
 
-def filled(column: "Cells | None", value: object, rows: int) -> Filled:
+def filled(column: "Cells | None", value: object, rows: int) -> FilledColumn:
     if column is None:
-        return Filled([value] * rows, np.ones(rows, np.bool_))
+        return FilledColumn([value] * rows, np.ones(rows, np.bool_))
     if not isinstance(column, list):
         if not is_objects(column.type) and (result := _filled_by_arrow(column, value)):
             return result
@@ -37,23 +37,25 @@ def filled(column: "Cells | None", value: object, rows: int) -> Filled:
     cells = [
         _filled_cell(cell, value) if gap else cell for cell, gap in zip(column, gaps, strict=True)
     ]
-    return Filled(cells, np.array(gaps, np.bool_))
+    return FilledColumn(cells, np.array(gaps, np.bool_))
 
 
-def _filled_by_arrow(array: pa.Array, value: object) -> Filled | None:
+def _filled_by_arrow(array: pa.Array, value: object) -> FilledColumn | None:
     """Fills gaps with Arrow's kernels. Returns None if the cells must be filled one by one."""
     is_lone = not is_sequence(value)
     if is_lone and leaf_type(array.type)[0] == 1 and (lengths := list_parts(array)[0]).max() <= 1:
         array = lone_values(lengths, array.flatten())
     if is_list(array.type):
         has_empty_list = is_lone and not list_parts(array)[0].all()
-        return None if has_empty_list or _holds_gaps(array) else Filled(array, _no_gaps(array))
+        return (
+            None if has_empty_list or _holds_gaps(array) else FilledColumn(array, _no_gaps(array))
+        )
     gaps = array.is_null(nan_is_null=True)
     if not gaps.true_count:
-        return Filled(array, _no_gaps(array))
+        return FilledColumn(array, _no_gaps(array))
     with contextlib.suppress(DataError, pa.ArrowException):
         whole = pc.if_else(gaps, cast(pa.array([value]), array.type)[0], array)
-        return Filled(whole, gaps.to_numpy(zero_copy_only=False))
+        return FilledColumn(whole, gaps.to_numpy(zero_copy_only=False))
     return None
 
 

@@ -157,7 +157,7 @@ class Values:
         )
 
 
-class Mixed(Values):
+class MixedElements(Values):
     """Elements whose kinds are not yet known."""
 
     def sorted_out(self) -> Records | Rows | Values:
@@ -185,7 +185,7 @@ def instances_of(blocks: list[Block]) -> Instances:
     columns = [block for block in blocks if isinstance(block, RowBatch)]
     if len(columns) == len(blocks):
         return Rows(concat_batches(columns))
-    return Mixed([element for block in blocks for element in block])
+    return MixedElements([element for block in blocks for element in block])
 
 
 def is_bare_value(instance: object) -> bool:

@@ -16,7 +16,7 @@ from beam_tfio.examples._features import decoded_values, kind_for
 from beam_tfio.examples._messages import VALUE_TYPES
 from beam_tfio.examples._rows import payloads_to_rows
 from beam_tfio.model._options import listed
-from beam_tfio.model.feeding._instances import Instances, Mixed, Records, Rows
+from beam_tfio.model.feeding._instances import Instances, MixedElements, Records, Rows
 
 _EVERYTHING = "*"
 _ALWAYS_A_LIST = "[]"
@@ -38,7 +38,7 @@ class Keep:
         return [name.removesuffix(_ALWAYS_A_LIST) for name in self.asked if name != _EVERYTHING]
 
     def columns(self, instances: Instances) -> dict[str, pa.Array]:
-        if isinstance(instances, Mixed):
+        if isinstance(instances, MixedElements):
             instances = instances.sorted_out()
         if isinstance(instances, Records):
             return self._of_records(instances)

@@ -20,7 +20,7 @@ def with_known_types(instances: Block, types: KnownTypes, *, keeps_all: bool) ->
         return instances
     if not types.are_stored:
         is_certain = types.is_known
-        return as_batch(instances, types, as_they_are=True) if is_certain else instances
+        return as_batch(instances, types, keep_exact=True) if is_certain else instances
     matters = keeps_all or coded_fields(types.schema)
     if matters and all(map(is_record, instances)):
         return with_stored_types(instances, types)

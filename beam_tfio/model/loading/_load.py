@@ -43,7 +43,7 @@ class LoadOptions:
     """The runner's way to share that copy. None outside a pipeline, where there is one process."""
 
 
-class Loaded:
+class LoadedModel:
     """A model stays loaded as long as somebody holds this."""
 
     runner: SavedRunner
@@ -64,9 +64,9 @@ class Loaded:
             return found
 
 
-_SLOTS: "weakref.WeakValueDictionary[object, Loaded]" = weakref.WeakValueDictionary()
+_SLOTS: "weakref.WeakValueDictionary[object, LoadedModel]" = weakref.WeakValueDictionary()
 # Runners drop idle DoFns, and a model must outlive them. So the last few are held here.
-_RECENT: deque[Loaded] = deque(maxlen=_MODELS_HELD)
+_RECENT: deque[LoadedModel] = deque(maxlen=_MODELS_HELD)
 _SLOTS_LOCK = threading.Lock()
 
 
@@ -76,7 +76,7 @@ def load(
     options: LoadOptions,
     on_load: Callable[[float], None] | None = None,
     run: str | None = None,
-) -> Loaded:
+) -> LoadedModel:
     """Loads a model, or gives the copy that this process already has.
 
     `on_load` gets the seconds taken, if this call is the one that loads.
@@ -88,7 +88,7 @@ def load(
     supplied = frozenset((name, _code_of(one)) for name, one in options.custom_objects.items())
     key = (model.fingerprint, model.kind, variant, run, supplied)
     with _SLOTS_LOCK:
-        slot = _SLOTS.setdefault(key, Loaded(model.fingerprint))
+        slot = _SLOTS.setdefault(key, LoadedModel(model.fingerprint))
         if slot in _RECENT:
             _RECENT.remove(slot)
         _RECENT.append(slot)

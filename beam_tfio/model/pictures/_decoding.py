@@ -15,7 +15,7 @@ from beam_tfio.model.loading._session_call import SessionCall
 from beam_tfio.model.loading._tensorflow import summary_of, tensorflow
 from beam_tfio.model.pictures._headers import UPRIGHT, WEBP, Picture, picture_of
 from beam_tfio.model.pictures._layout import PixelLayout
-from beam_tfio.model.pictures._pixels import Needs, pixels_of
+from beam_tfio.model.pictures._pixels import RareWork, pixels_of
 
 if TYPE_CHECKING:
     from tensorflow import Tensor, TensorArray
@@ -31,7 +31,7 @@ def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | No
     depths = [picture.is_16_bit for picture in pictures]
     if len(set(depths)) > 1:
         raise Regroup(depths)
-    needs = Needs(
+    needs = RareWork(
         alpha=needs_alpha or any(file.startswith(WEBP) for file in files),
         turning=any(picture.orientation != UPRIGHT for picture in pictures),
         is_16_bit=depths[0],
@@ -50,7 +50,7 @@ def decode_images(files: Sequence[bytes], layout: PixelLayout, threads: int | No
 
 
 @functools.lru_cache(8)
-def _decoder(layout: PixelLayout, needs: Needs, threads: int) -> _Decode:
+def _decoder(layout: PixelLayout, needs: RareWork, threads: int) -> _Decode:
     """Builds a decoder that takes a whole batch in one call, so its threads never need the GIL."""
     tf = tensorflow()
 

@@ -18,7 +18,7 @@ _WHITE_IN_16_BITS = 65535
 _MOST_CROPS_IN_LENGTH = 8
 
 
-class Needs(NamedTuple):
+class RareWork(NamedTuple):
     """The rare work that some picture of a batch needs. A graph without it is quicker to build."""
 
     alpha: bool
@@ -26,7 +26,9 @@ class Needs(NamedTuple):
     is_16_bit: bool
 
 
-def pixels_of(file: "Tensor", orientation: "Tensor", layout: PixelLayout, needs: Needs) -> "Tensor":
+def pixels_of(
+    file: "Tensor", orientation: "Tensor", layout: PixelLayout, needs: RareWork
+) -> "Tensor":
     tf = tensorflow()
     image = _decoded(file, max(layout.channels, 3), needs, as_pillow=layout.options.antialias)
     if layout.channels == 1:  # Only some formats can be decoded as grey.
@@ -42,7 +44,7 @@ def pixels_of(file: "Tensor", orientation: "Tensor", layout: PixelLayout, needs:
     return tf.cast(image, layout.dtype)
 
 
-def _decoded(file: "Tensor", channels: int, needs: Needs, *, as_pillow: bool) -> "Tensor":
+def _decoded(file: "Tensor", channels: int, needs: RareWork, *, as_pillow: bool) -> "Tensor":
     tf = tensorflow()
 
     def decoded(channels: int) -> "Tensor":

@@ -23,7 +23,7 @@ from beam_tfio.datasets.ledger._lineage import merged_lineages
 from beam_tfio.datasets.ledger._opening import open_ledger
 from beam_tfio.datasets.ledger._target import FAIL, REPLACE
 from beam_tfio.datasets.writing._earlier import refuse_for_earlier_output
-from beam_tfio.datasets.writing._planning import Delivery, Part, PendingJob, plan_delivery
+from beam_tfio.datasets.writing._planning import Delivery, PendingJob, WrittenPart, plan_delivery
 from beam_tfio.steps._checks import Budget, Findings, combined, judge_names
 from beam_tfio.steps._fingerprint import fingerprint
 from beam_tfio.steps._graph import Node
@@ -112,14 +112,14 @@ class ResumableJob:
         pending = self.pending.with_engines(combined(findings.values()).engines)
         return plan_delivery(pending, list(map(self._part_of, groups)), types, [self.report])
 
-    def _part_of(self, tasks: Sequence[DoneTask]) -> Part:
+    def _part_of(self, tasks: Sequence[DoneTask]) -> WrittenPart:
         checkpoints = [checkpoint for task in tasks for checkpoint in task.checkpoints]
         shards = [
             [shard for checkpoint in checkpoints for shard in checkpoint.shards[index]]
             for index in range(len(self.job.writes))
         ]
         read = [file for task in tasks for file in task.read]
-        return Part(shards, read, merged_lineages([one.lineage for one in checkpoints]))
+        return WrittenPart(shards, read, merged_lineages([one.lineage for one in checkpoints]))
 
 
 def prepare_to_resume(job: Job, workers: int) -> ResumableJob | None:

@@ -30,7 +30,7 @@ REPORTS = "reports"
 _MIN_ELEMENT_PART_BYTES = 64 << 20
 
 
-class Listing:
+class FileListForWorkers:
     """Gives a worker a scan's list of files, without storing that list in the pipeline's graph.
 
     If the files are already listed and the workers share our disk, the list is passed in a
@@ -73,7 +73,7 @@ class Match(beam.DoFn):
         self, scan: Scan, pipeline: beam.Pipeline, workers: int, is_one_table: bool
     ) -> None:
         self._scan = scan
-        self._listing = Listing(scan, pipeline) if scan.patterns else None
+        self._listing = FileListForWorkers(scan, pipeline) if scan.patterns else None
         self._workers = workers
         self._is_one_table = is_one_table
 

@@ -29,10 +29,10 @@ from beam_tfio.steps._redistribute import Redistribute
 from beam_tfio.storage._codecs import CompressionType
 from beam_tfio.storage._deferred import RuntimePatterns
 from beam_tfio.transforms._reporting import display_items
-from beam_tfio.transforms._transform import JobTransform, Tolerant, with_failures
+from beam_tfio.transforms._transform import JobTransform, TransformWithFailures, with_failures
 
 
-class Source(JobTransform):
+class SourceTransform(JobTransform):
     _pattern_argument = "file_pattern"
 
     def __init__(
@@ -58,7 +58,7 @@ class Source(JobTransform):
         self._coder = None if type(coder) is beam.coders.BytesCoder else coder
 
     def add_to(self, patterns: Stream | None) -> Any:
-        budget = self._new_budget() if isinstance(self, Tolerant) else None
+        budget = self._new_budget() if isinstance(self, TransformWithFailures) else None
         first = read(self.scan, budget, None if self.scan.patterns else patterns)
         elements = first.then(Redistribute()) if self._redistribute else first
         if self._coder:
@@ -67,7 +67,11 @@ class Source(JobTransform):
 
     def resolve(self) -> None:
         """Settles the files and their schema now. That may read the whole input."""
-        scan = self.scan.tolerant() if isinstance(self, Tolerant) and self._budget else self.scan
+        scan = (
+            self.scan.tolerant()
+            if isinstance(self, TransformWithFailures) and self._budget
+            else self.scan
+        )
         self.scan = scan.resolved()
 
     def settle_schema(self) -> None:
@@ -101,7 +105,7 @@ class Source(JobTransform):
         self.scan.patterns.check_that_files_exist()
 
 
-class ReadFromTFRecord(Source):
+class ReadFromTFRecord(SourceTransform):
     """Reads TFRecord files, in place of Beam's transform of the same name.
 
     Args:
@@ -137,7 +141,7 @@ class ReadFromTFRecord(Source):
             self._change_scan(may_be_empty=True)
 
 
-class ReadFromArrayRecord(Source):
+class ReadFromArrayRecord(SourceTransform):
     """Reads ArrayRecord files, on any store, and gives their records. It needs the extra `array-record`.
 
     The arguments are ReadFromTFRecord's. For rows, use ReadExamples, which reads these files too.
@@ -159,7 +163,7 @@ class ReadFromArrayRecord(Source):
             self._change_scan(may_be_empty=True)
 
 
-class ReadAllFromTFRecord(Source):
+class ReadAllFromTFRecord(SourceTransform):
     """Reads a PCollection of patterns or FileMetadata. A pattern may match nothing, as in Beam.
 
     `with_filename` gives `(file, record)` pairs. The other arguments are ReadFromTFRecord's.
@@ -178,7 +182,7 @@ class ReadAllFromTFRecord(Source):
             self._change_scan(key=FILE_KEY)
 
 
-class ReadExamples(Source, Tolerant):
+class ReadExamples(SourceTransform, TransformWithFailures):
     """Reads shards of Examples or SequenceExamples, and gives a dict for each.
 
     Every row has the same columns and types. What is not stated by `schema` or by a manifest is
@@ -206,7 +210,7 @@ class ReadExamples(Source, Tolerant):
             self.scan = self.scan.checked()
 
 
-class ReadFromTable(Source, Tolerant):
+class ReadFromTable(SourceTransform, TransformWithFailures):
     """Reads CSV, TSV, JSON Lines, Parquet, Avro or Arrow files, or a Delta or Iceberg table.
 
     It gives a dict for each row, with the same columns and types in all. What is not stated by
@@ -251,7 +255,7 @@ class ReadFromTable(Source, Tolerant):
             self.scan = self.scan.checked()
 
 
-class ReadAllFromTable(Source, Tolerant):
+class ReadAllFromTable(SourceTransform, TransformWithFailures):
     """Reads a PCollection of patterns or FileMetadata. A pattern may match nothing.
 
     All of the files make one table. In windows, or unbounded, each element's files make one of their
@@ -263,7 +267,7 @@ class ReadAllFromTable(Source, Tolerant):
         super().__init__(None, checked_table_format(format), given, gives_rows=True)
 
 
-class ReadFromFolders(Source, Tolerant):
+class ReadFromFolders(SourceTransform, TransformWithFailures):
     """Reads a `label/name.jpg` tree, or the files of one that a glob selects.
 
     Each file gives a dict of `content_bytes`, `label` and `name`.
@@ -290,7 +294,7 @@ class ReadFromFolders(Source, Tolerant):
         return super().add_to(patterns)
 
 
-class ReadFromFixedLengthRecords(Source):
+class ReadFromFixedLengthRecords(SourceTransform):
     """Reads files of records that all have one length, and gives their bytes.
 
     Args:

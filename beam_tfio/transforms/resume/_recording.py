@@ -22,7 +22,7 @@ from beam_tfio.steps._graph import Stream, joined
 from beam_tfio.steps._job import Job
 from beam_tfio.steps.resuming._resumable_job import cannot_resume
 from beam_tfio.transforms._transform import JobTransform, StepTransform, each_of
-from beam_tfio.transforms.read._sources import Source
+from beam_tfio.transforms.read._sources import SourceTransform
 from beam_tfio.transforms.resume._user_dofn import step_for
 from beam_tfio.transforms.runners._internals import has_several_outputs, without_label
 
@@ -89,7 +89,7 @@ class _Recorder(beam.Pipeline):
         return result
 
     def _value_of(self, transform: Any, given: Any) -> Any:
-        if isinstance(transform, Source):
+        if isinstance(transform, SourceTransform):
             if not transform.scan.patterns:
                 raise OptionError(_WHAT_IT_TAKES)
             source = copy.copy(transform)

@@ -11,7 +11,7 @@ from beam_tfio.steps._step import Workers
 from beam_tfio.steps.resuming._resumable_job import DoneTask, ResumableJob, prepare_to_resume
 from beam_tfio.steps.resuming._tasks import ResumableTask, TaskRunner, tasks_of
 from beam_tfio.transforms.read._expanding import spread
-from beam_tfio.transforms.read._matching import Listing, start_reading
+from beam_tfio.transforms.read._matching import FileListForWorkers, start_reading
 from beam_tfio.transforms.resume._recording import job_and_hints_of
 from beam_tfio.transforms.runners._capabilities import parallelism, workers_of
 from beam_tfio.transforms.write._committing import committer, plan_then_commit
@@ -53,7 +53,7 @@ def run_resumable(
     """Gives the paths that were written. None stands for a job that is complete already."""
     if resumable is None:
         return pipeline | "Done" >> beam.Create([]).with_output_types(str)
-    listing = Listing(resumable.scan, pipeline)
+    listing = FileListForWorkers(resumable.scan, pipeline)
     make_tasks = beam.FlatMap(_tasks, resumable, listing).with_output_types(Any)
     tasks = pipeline | beam.Impulse() | "Tasks" >> make_tasks
     workers = workers_of(pipeline)

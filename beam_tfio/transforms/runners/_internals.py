@@ -44,7 +44,7 @@ class StepBefore(NamedTuple):
     side_inputs: list[PCollection]
     keeps_elements: bool
     logic: object = None
-    """The value for `Outside.logic`."""
+    """The value for `ForeignStep.logic`."""
 
 
 def step_before(collection: PCollection) -> StepBefore:

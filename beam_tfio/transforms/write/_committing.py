@@ -23,7 +23,7 @@ from beam_tfio.datasets.writing._earlier import (
     refuse_for_earlier_output,
     target_to_follow,
 )
-from beam_tfio.datasets.writing._planning import Delivery, Part, PendingJob, plan_delivery
+from beam_tfio.datasets.writing._planning import Delivery, PendingJob, WrittenPart, plan_delivery
 from beam_tfio.datasets.writing._publishing import commit_delivery
 from beam_tfio.steps._graph import Stream
 from beam_tfio.steps._job import Job
@@ -184,4 +184,4 @@ def _plan(pending: PendingJob, counts: Sequence[tuple[str, int]], *side_inputs: 
     reports += [one.report for some in sides["surveys"] for one in some]
     lineage = lineage_of(sides["after_filters"], sides["at_sinks"])
     pending = pending.with_engines(sorted({name for names in sides["engines"] for name in names}))
-    return plan_delivery(pending, [Part(shards, read, lineage)], types, reports)
+    return plan_delivery(pending, [WrittenPart(shards, read, lineage)], types, reports)

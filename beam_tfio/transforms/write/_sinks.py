@@ -28,14 +28,14 @@ from beam_tfio.storage._deferred import Deferred, RuntimeUrl
 from beam_tfio.tables._formats import default_suffix
 from beam_tfio.transforms._graph import graph_of
 from beam_tfio.transforms._reporting import display_items
-from beam_tfio.transforms._transform import RowsAndFailures, Tolerant, each_of
+from beam_tfio.transforms._transform import RowsAndFailures, TransformWithFailures, each_of
 from beam_tfio.transforms.write._committing import checked_after, run_job
 from beam_tfio.transforms.write._windowed import in_windows, write_unbounded
 
 _SIZE_OPTIONS = "num_shards", "max_records_per_shard", "max_bytes_per_shard"
 
 
-class Committing(Tolerant):
+class Committing(TransformWithFailures):
     """A transform that ends a job. With exception handling, it gives `(paths, failures)`."""
 
     after: list[PCollection]

@@ -19,7 +19,7 @@ from beam_tfio.columns.conversion._to_python import to_python
 from beam_tfio.model._scoring import Scoring
 from beam_tfio.model.feeding._calls import output_fields
 from beam_tfio.transforms._graph import graph_of
-from beam_tfio.transforms._transform import Tolerant
+from beam_tfio.transforms._transform import TransformWithFailures
 from beam_tfio.transforms.yaml._schema_rows import arrow_type, converted, python_type, with_hints
 
 RECORD = "record"
@@ -27,7 +27,7 @@ RECORD = "record"
 
 def apply_with_errors(
     source: PBegin | PCollection,
-    step: Tolerant,
+    step: TransformWithFailures,
     error_handling: Mapping[str, Any] | None,
     finish: Callable[[PCollection], PCollection],
 ) -> PCollection | dict[str, PCollection]:
@@ -115,7 +115,7 @@ def records_of(rows: PCollection) -> PCollection:
 
 
 def _only_column(rows: Block, _: KnownTypes) -> Block:
-    (column,) = as_batch(rows, as_they_are=True).columns.values()
+    (column,) = as_batch(rows, keep_exact=True).columns.values()
     return ListBlock(to_python(column))
 
 

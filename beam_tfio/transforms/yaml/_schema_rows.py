@@ -138,7 +138,7 @@ class _RowBlock(RowBatch):
 def _to_rows(
     names: Mapping[str, str], casts: Mapping[str, pa.DataType], block: Block, types: KnownTypes
 ) -> Block:
-    rows = as_batch(block, types, as_they_are=True)
+    rows = as_batch(block, types, keep_exact=True)
     columns = {**rows.columns, **{name: rows.columns[name].cast(to) for name, to in casts.items()}}
     renamed = {field: columns[name] for name, field in names.items()}
     schema = pa.schema(
