@@ -48,6 +48,14 @@ def test_the_examples_run(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_an_example_that_is_copied_alone_has_its_imports(page):
+    for language, code in EXAMPLES.findall(page.read_text()):
+        if language == "python":
+            for module in set(re.findall(r"\b(beam|beam_tfio|pa)\.\w", code)):
+                assert re.search(rf"import (\w+ as )?{module}\n", code), code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

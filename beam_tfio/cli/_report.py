@@ -68,7 +68,9 @@ def report(
     if errors := outcome.distributions.get("bfloat16_error_ppm"):
         facts["bfloat16"] = _precision_loss(errors, counters)
     seconds = outcome.started - started + outcome.seconds
-    facts["time"] = f"{seconds:.1f} s, {rows_out / seconds:,.0f} rows/s"
+    rate = rows_out / seconds
+    decimals = 1 if rate < 10 else 0
+    facts["time"] = f"{seconds:.1f} s, {rate:,.{decimals}f} rows/s"
     facts["spent on"] = _time_split(outcome, started)
     manifest = manifest_of(output.names())
     makers = makers_of([manifest] if manifest else [])
