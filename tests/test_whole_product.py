@@ -5,15 +5,16 @@
 
 import collections
 import csv
+import functools
 import gzip
 import io
 import json
 import os
 import random
+import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
-import deltalake
 import duckdb
 import fastavro
 import pyarrow as pa
@@ -23,12 +24,24 @@ import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
+from tests.support.lakes import Delta, Iceberg
+from tests.support.models import export, spec
 from tests.support.oracles import example, json_lines, unframed, write
 from tests.support.running import cli, cli_process
 
 FIRST_SEED = 1000 * int(os.environ.get("SEED", "0"))
 JOBS = int(os.environ.get("JOBS", "40"))
-TYPES = {"id": "int64", "x": "float32", "n": "int64", "text": "string", "key": "int64"}
+SCHEMA = pa.schema(
+    {
+        "id": "int64",
+        "x": "float32",
+        "n": "int64",
+        "text": "string",
+        "key": "int64",
+        "tokens": pa.list_(pa.int64()),
+    }
+)
+AVRO_TYPES = {"x": "float", "text": "string", "tokens": {"type": "array", "items": "long"}}
 TEXTS = ["a", "Köln", "two words", 'a "quote", and a comma', "01234", "line\nbreak"]
 CONDITIONS = [
     "x > 3",
@@ -39,7 +52,17 @@ CONDITIONS = [
     "id < 0",
 ]
 ADDITIONS = {"twice": "n * 2", "size": "length(text)", "shifted": "key + id"}
-INPUTS = ["csv", "jsonl", "parquet", "arrow", "avro", "tfrecord", "array_record", "delta"]
+INPUTS = [
+    "csv",
+    "jsonl",
+    "parquet",
+    "arrow",
+    "avro",
+    "tfrecord",
+    "array_record",
+    "delta",
+    "iceberg",
+]
 OUTPUTS = ["csv", "jsonl", "parquet", "tfrecord", "array-record"]
 PARSERS = {"x": float, "y": float, "text": str}
 
@@ -55,10 +78,11 @@ def drawn_rows(chance):
             "n": chance.randrange(10) if number == 0 or chance.random() > 0.2 else None,
             "text": chance.choice(TEXTS) if number else "a",
             "key": number % 3,
+            "tokens": chance.sample(range(1 << 40), chance.randrange(4) if number else 2),
         }
         for number in range(chance.choice([1, 7, 300, 3000]))
     ]
-    return pa.Table.from_pylist(rows, pa.schema(TYPES))
+    return pa.Table.from_pylist(rows, SCHEMA)
 
 
 def write_file(path, table):
@@ -75,9 +99,9 @@ def write_file(path, table):
     elif kind == "jsonl":
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     elif kind == "avro":
-        names = {"int64": "long", "float32": "float", "string": "string"}
         fields = [
-            {"name": name, "type": ["null", names[TYPES[name]]]} for name in table.column_names
+            {"name": name, "type": ["null", AVRO_TYPES.get(name, "long")]}
+            for name in table.column_names
         ]
         with open(path, "wb") as file:
             fastavro.writer(file, {"type": "record", "name": "Row", "fields": fields}, rows)
@@ -92,13 +116,14 @@ def write_file(path, table):
             writer.close()
 
 
-def write_input(chance, table):
-    kind = chance.choice(INPUTS)
-    layout = chance.choice(["one file", "several files", "partitions"])
+def write_input(table, kind, layout):
+    shutil.rmtree("in", ignore_errors=True)
+    keys = ["key"] if layout == "partitions" else None
     if kind == "delta":
-        deltalake.write_deltalake(
-            "in", table, partition_by=["key"] if layout == "partitions" else None
-        )
+        Delta("in", table, keys)
+    elif kind == "iceberg":
+        Path("in.db").unlink(missing_ok=True)
+        Iceberg("in", table, keys)
     elif layout == "partitions":
         for key in range(min(3, len(table))):
             part = table.filter(pa.compute.field("key") == key).drop_columns("key")
@@ -107,7 +132,6 @@ def write_input(chance, table):
         size = len(table) if layout == "one file" else 1 + len(table) // 4
         for start in range(0, len(table), size):
             write_file(Path(f"in/{start}.{kind}"), table.slice(start, size))
-    return f"{kind} in {layout}"
 
 
 def rows_in(path):
@@ -149,73 +173,133 @@ def written(prefix):
 
 def comparable(rows):
     present = ({name: value for name, value in row.items() if value is not None} for row in rows)
-    return sorted(present, key=lambda row: row["id"])
+    return sorted(present, key=lambda row: (row["id"], row.get("tokens")))
 
 
-def answers_of(model, rows):
+@pytest.fixture(scope="module")
+def models(doubler, tmp_path_factory):
+    """Each rejects a negative x. All of their arithmetic is exact on the drawn values."""
+    import tensorflow as tf
+
+    def checked(x):
+        with tf.control_dependencies([tf.debugging.assert_non_negative(x)]):
+            return tf.identity(x)
+
+    def named(x, text):
+        return {"y": checked(x) + tf.cast(tf.strings.length(text), "float32")}
+
+    def mixing(x):
+        return {"y": checked(x) + tf.reduce_max(x)}
+
+    directory = tmp_path_factory.mktemp("models")
+    texts = spec([None], "string", "text")
+    return {
+        "parsing": doubler,
+        "named": export(directory / "named", named, spec([None]), texts),
+        "mixing": export(directory / "mixing", mixing, spec([None])),
+    }
+
+
+def answers_of(kind, model, rows):
+    """TensorFlow's answer for each row alone."""
     import tensorflow as tf
 
     loaded = tf.saved_model.load(model)
-    records = tf.constant([example(x=row["x"]) for row in rows], tf.string)
-    return loaded.signatures["serving_default"](records)["y"].numpy().tolist()
+
+    @functools.cache
+    def answer(x, text):
+        inputs = {"examples": [example(x=x)]} if kind == "parsing" else {"x": [x]}
+        if kind == "named":
+            inputs["text"] = [text]
+        tensors = {name: tf.constant(values) for name, values in inputs.items()}
+        return loaded.signatures["serving_default"](**tensors)["y"].numpy().item()
+
+    return [answer(row["x"], row["text"]) for row in rows]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + JOBS))
-def test_a_random_job_gives_what_the_libraries_give(seed, doubler, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    chance = random.Random(seed)
-
-    def sometimes(share=0.35):
-        return chance.random() < share
-
-    table = drawn_rows(chance)
-    described = write_input(chance, table)
+def drawn_steps(chance, table):
+    """The flags of some row steps, and DuckDB's result for the same steps."""
     relation = duckdb.connect(config={"autoinstall_known_extensions": False}).from_arrow(table)
-    output = chance.choice(OUTPUTS)
-    flags = ["--input=in", "--output=out/p", f"--format={output}"]
-    if output in ("tfrecord", "array-record"):
-        # Otherwise a float64 is stored as bytes, which TensorFlow would not read as a number.
-        flags.append("--floats=narrow")
+    flags = []
+    if "tokens" in table.column_names:
+        flags.append("--explode=tokens")
+        relation = relation.project("* EXCLUDE (tokens), unnest(tokens) AS tokens")
     for _ in range(chance.randrange(3)):
         name = chance.choice(list(ADDITIONS))
-        if sometimes(0.5) or name in relation.columns:
+        if chance.random() < 0.5 or name in relation.columns:
             condition = chance.choice(CONDITIONS)
             flags.append(f"--where={condition}")
             relation = relation.filter(condition)
         else:
             flags.append(f"--add={name}={ADDITIONS[name]}")
             relation = relation.project(f"*, {ADDITIONS[name]} AS {name}")
-    if sometimes():
+    if chance.random() < 0.35:
         flags.append("--exclude=n")
         relation = relation.project("* EXCLUDE (n)")
-    expected = pa.table(relation).to_pylist()
+    return flags, pa.table(relation).to_pylist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + JOBS))
+def test_a_random_job_gives_what_the_libraries_give(seed, models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    chance = random.Random(seed)
+
+    def sometimes(share=0.35):
+        return chance.random() < share
+
+    kind = chance.choice(INPUTS)
+    layout = chance.choice(["one file", "several files", "partitions"])
+    unwanted = ["tokens"] if kind == "csv" or sometimes(0.6) else []
+    table = drawn_rows(chance).drop_columns(unwanted)
+    output = chance.choice(OUTPUTS)
+    flags, expected = drawn_steps(chance, table)
+    flags += ["--input=in", "--output=out/p", f"--format={output}"]
+    if output in ("tfrecord", "array-record"):
+        # Otherwise a float64 is stored as its bits, which TensorFlow would read as an integer.
+        flags.append("--floats=narrow")
+    if output in ("csv", "jsonl", "tfrecord") and sometimes():
+        flags.append(f"--compression={chance.choice(['gzip', 'none'])}")
     flags += ["--partition-by=key"] if sometimes() else []
-    way = chance.choice([None, None, "--resume", "--sync", "--num-shards=3"])
+    way = chance.choice([None, None, "--resume", "--sync", "--sync", "--num-shards=3"])
     flags += [way] if way else []
 
     prefixes = ["p"]
     bad_rows = []
+    budget = []
+    must_fail = False
     if sometimes(0.5):
         command = "predict"
+        model = chance.choice(list(models))
+        flags += [f"--model={models[model]}", "--keep=*"]
         bad_rows = [row for row in expected if row["x"] < 0]
         expected = [row for row in expected if row["x"] >= 0]
-        scored = zip(expected, answers_of(doubler, expected), strict=True)
+        scored = zip(expected, answers_of(model, models[model], expected), strict=True)
         expected = [row | {"y": y} for row, y in scored]
-        budget = max(0, len(bad_rows) + chance.choice([-1, 0, 0, 5]))
-        flags += [f"--model={doubler}", "--keep=*", f"--max-errors={budget}"]
-        must_fail = len(bad_rows) > budget or bool(bad_rows and not expected)
+        max_errors = max(0, len(bad_rows) + chance.choice([-1, 0, 0, 5]))
+        budget = [f"--max-errors={max_errors}"]
+        must_fail = len(bad_rows) > max_errors or bool(bad_rows and not expected)
+        if sometimes():
+            flags.append("--then-where=y > 6")
+            expected = [row for row in expected if row["y"] > 6]
     else:
         command = "convert"
-        must_fail = False
         flags += ["--shuffle"] if way != "--resume" and sometimes() else []
         if sometimes():
             prefixes = ["p-a", "p-b"]
             flags += ["--split=a=0.5,b=0.5", "--split-by=text"]
+
+    if way == "--sync" and not must_fail and sometimes(0.7):
+        # The night before had other rows. Nothing of them may remain.
+        write_input(drawn_rows(chance).drop_columns(unwanted), kind, layout)
+        before = cli(command, *flags, "--max-errors=10000")
+        assert before.status == 0 or "failed" in before.err, before.err
+    write_input(table, kind, layout)
+    flags += budget
     has_two_workers = sometimes(0.1)
     ran = cli_process(command, *flags, "--workers=2") if has_two_workers else cli(command, *flags)
 
-    job = f"{described}: {command} {flags}\n{ran.err}"
+    job = f"{kind} in {layout}: {command} {flags}\n{ran.err}"
     assert ran.status == must_fail, job
     sets = list(map(written, prefixes))
     if must_fail:
