@@ -43,12 +43,16 @@ def compiled_by_xla(core: Core) -> CoreCall:
         raise Unsuited("the shapes of its rows vary")
     tf = tensorflow()
     definition = with_batch_norms_folded(core).definition()
-    inputs = core.input_tensors
+    # The function's arguments replace the placeholders, which come first in the definition.
+    # TensorFlow 2.20 would refuse to compile them even though nothing uses them.
+    del definition.node[: len(core.inputs)]
+    used = {tensor for node in definition.node for tensor in node.input}
     outputs = core.output_tensors
     compiled_for: set[Hashable] = set()
 
     def compute(*tensors: "Tensor") -> "Tensor":
-        given = dict(zip(inputs, tensors, strict=True))
+        pairs = zip(core.inputs, tensors, strict=True)
+        given = {f"{port.name}:0": tensor for port, tensor in pairs if port.name in used}
         return tf.graph_util.import_graph_def(definition, given, outputs)
 
     function = tf.function(compute, jit_compile=True, autograph=False)

@@ -50,7 +50,7 @@ def _filled_by_arrow(array: pa.Array, value: object) -> FilledColumn | None:
         return (
             None if has_empty_list or _holds_gaps(array) else FilledColumn(array, _no_gaps(array))
         )
-    gaps = array.is_null(nan_is_null=True)
+    gaps = _gaps_in(array)
     if not gaps.true_count:
         return FilledColumn(array, _no_gaps(array))
     with contextlib.suppress(DataError, pa.ArrowException):
@@ -66,7 +66,13 @@ def _no_gaps(array: pa.Array) -> Mask:
 def _holds_gaps(array: pa.Array) -> bool:
     if is_list(array.type):
         return bool(array.null_count) or _holds_gaps(array.flatten())
-    return bool(array.is_null(nan_is_null=True).true_count)
+    return bool(_gaps_in(array).true_count)
+
+
+def _gaps_in(array: pa.Array) -> pa.BooleanArray:
+    if array.type == pa.float16():
+        array = array.cast(pa.float32())  # pyarrow 18 cannot find NaN among half floats.
+    return array.is_null(nan_is_null=True)
 
 
 def _is_empty(cell: Any) -> bool:
