@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import resource
 import sys
 
 import pytest
@@ -17,7 +16,8 @@ MEBIBYTE = 1 << 20
 
 
 def capped(limit, value):
-    return {"preexec_fn": lambda: resource.setrlimit(limit, (value, value))}
+    """`preexec_fn` is not used, as it is unsafe once other tests have started threads here."""
+    return {"through": ["prlimit", f"--{limit}={value}"]}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_input_past_a_limit_is_refused_before_it_fills_memory(
         gzip.compress(start) + gzip.compress(filler * (MEBIBYTE // len(filler))) * 3072
     )
     arguments = ["convert", "--input", tmp_path / name, "--output", tmp_path / "out" / "c"]
-    ran = cli_process(*arguments, **capped(resource.RLIMIT_DATA, MEMORY))
+    ran = cli_process(*arguments, **capped("data", MEMORY))
     (line,) = ran.err.splitlines()
     assert ran.status == 1
     assert re.search(message, line), line
@@ -74,7 +74,7 @@ def test_a_disk_that_takes_no_more_is_one_line_and_leaves_the_earlier_output(tmp
     assert cli(*arguments).status == 0
     before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     more = ["--compression=none", f"--workers={workers}"]
-    ran = cli_process(*arguments, *more, **capped(resource.RLIMIT_FSIZE, MEBIBYTE))
+    ran = cli_process(*arguments, *more, **capped("fsize", MEBIBYTE))
     (line,) = ran.err.splitlines()
     assert (ran.status, line.endswith("Free some space, or write somewhere else.")) == (1, True)
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before

@@ -141,12 +141,13 @@ os.replace = slowly
 def test_ctrl_c_waits_for_a_commit_in_a_worker_process(tmp_path):
     write(tmp_path / "in", numbered(20))
     (tmp_path / "sitecustomize.py").write_text(_PAUSE)
+    flags = ["--input=in", "--output=out/d", "--workers=2", "--num-shards=2"]
     with subprocess.Popen(
-        [*COMMAND, "convert", "--input=in", "--output=out/d", "--workers=2", "--num-shards=2"],
+        # A test run in the background ignores Ctrl-C, and the command would inherit that.
+        ["env", "--default-signal=INT", *COMMAND, "convert", *flags],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(tmp_path)},
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as job:
         wait_for((tmp_path / "committing").exists)
         os.killpg(job.pid, signal.SIGINT)

@@ -98,13 +98,13 @@ def cli(*arguments):
     return Ran(status, out.buffer.getvalue().decode(), err.getvalue())
 
 
-def cli_process(*arguments, **options):
+def cli_process(*arguments, through=(), **options):
     # As a user has it: the command itself must hide TensorFlow's noise.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("TF_CPP")
     }
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
+        [*through, *COMMAND, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=300,
