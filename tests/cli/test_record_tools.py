@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -200,6 +202,21 @@ def test_index_makes_foreign_shards_checkable(tmp_path):
     with pytest.raises(tfio.ManifestError):
         tfio.read_records(tmp_path)
     assert cli("index", tmp_path / "train-*").status == cli("verify", tmp_path).status == 0
+
+
+@pytest.mark.parametrize("command", ["index", "verify", "inspect", "cat"])
+def test_more_sets_in_a_directory_cause_no_more_listings(tmp_path, command):
+    def listings_for(sets):
+        directory = tmp_path / str(sets)
+        directory.mkdir()
+        for number in range(sets):
+            write(directory / f"{number}.gz", [example(id=number)], "gzip")
+        assert len(words(cli("index", directory))) == sets
+        with mock.patch.object(os, "scandir", wraps=os.scandir) as scandir:
+            assert cli(command, directory).status == 0
+        return sum(str(directory) in str(call) for call in scandir.call_args_list)
+
+    assert 0 < listings_for(2) == listings_for(20)
 
 
 def test_index_keeps_the_split_points_of_our_gzip_and_refuses_damage(tmp_path, small_segments):

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import pyarrow.parquet as pq
 import pytest
 
+from beam_tfio.datasets.ledger import _auditing
 from beam_tfio.datasets.writing import _publishing
 from beam_tfio.steps.resuming._checkpoints import Checkpoints
 from tests.support.nights import done, ids, put, refused, run
@@ -86,6 +88,21 @@ def test_shards_that_were_changed_on_purpose_and_indexed():
     Path("out/p-00000-of-00001.tfrecord.gz").unlink()
     assert cli("index", "out/p-*").status == 0
     assert (cli("verify", "out").status, "Nothing to add" in done(job)) == (0, True)
+
+
+def test_index_updates_the_ledger_once_for_all_partitions():
+    job = "--format tfrecord --partition-by k --append"
+    done(job)
+    put("in/2.csv", "id,k\n3,1\n4,2\n5,3\n")
+    done(job)
+    for key in (1, 2):
+        min(Path(f"out/k={key}").glob("p-*")).unlink()
+    assert cli("verify", "out").status == 1
+    with mock.patch.object(_auditing, "read_ledger", wraps=_auditing.read_ledger) as read_ledger:
+        assert cli("index", "out").status == 0
+    assert read_ledger.call_count == 1
+    assert cli("verify", "out").out == "OK: 3 sound records in 3 files.\n"
+    assert "Nothing to add" in done(job)
 
 
 def test_after_a_kill_verify_says_that_the_job_can_be_resumed(monkeypatch):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from beam_tfio._errors import CorruptRecordError
@@ -11,6 +12,7 @@ from beam_tfio.datasets.layouts._tfds import ShardCounter, check_count
 from beam_tfio.records._damage import Losses
 from beam_tfio.records._find import Finder, fetched_ahead
 from beam_tfio.records._index import write_manifests
+from beam_tfio.records._manifest import Manifest
 from beam_tfio.records._reader import read_blocks
 from beam_tfio.records._writer import RecordFormat
 from beam_tfio.storage._listing import Entry, Listings
@@ -85,10 +87,23 @@ def _tell_of_stopped_jobs(directories: Sequence[Location]) -> None:
 
 
 def index(arguments: Namespace) -> None:
-    for location, manifest in write_manifests(patterns(arguments), read_options(arguments)):
-        for ledger in ledgers_in([partition_root(location.parent)], Listings()):
-            from beam_tfio.datasets.ledger._auditing import accept_indexed
-
-            accept_indexed(ledger, location, manifest)
+    indexed = write_manifests(patterns(arguments), read_options(arguments))
+    _update_ledgers(indexed)
+    for location, manifest in indexed:
         records = sum(shard.records for shard in manifest.shards)
         say(f"{location}: {amount(len(manifest.shards), 'file')}, {amount(records, 'record')}")
+
+
+def _update_ledgers(indexed: Sequence[tuple[Location, Manifest]]) -> None:
+    # One output can have thousands of manifests, so each directory and ledger is read only once.
+    by_root: dict[str, list[tuple[Location, Manifest]]] = defaultdict(list)
+    for location, manifest in indexed:
+        by_root[partition_root(location.parent).text].append((location, manifest))
+    listings = Listings()
+    for manifests in by_root.values():
+        first_location, _ = manifests[0]
+        for ledger in ledgers_in([partition_root(first_location.parent)], listings):
+            # Imported only now, for the same reason as in `_ledger_faults`.
+            from beam_tfio.datasets.ledger._auditing import accept_indexed
+
+            accept_indexed(ledger, manifests)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from beam_tfio._errors import ManifestError
 from beam_tfio.datasets.ledger._damage import UNLISTED, Place, damage_in, manifests_at
@@ -65,40 +65,50 @@ def ledger_faults(
                     yield f"{directory.child(shard.path)} is in its manifest, and not in {file.location}."
 
 
-def accept_indexed(file: Entry, location: Location, manifest: Manifest) -> None:
-    """Updates the ledger in `file` to match `manifest`, which was rebuilt at `location`.
+def accept_indexed(file: Entry, indexed: Sequence[tuple[Location, Manifest]]) -> None:
+    """Updates the ledger in `file` to match the manifests that were rebuilt at those locations.
 
     This is for shards that the user changed on purpose. Each entry whose shards differ is marked as
     rewritten, so that a sync does not undo the change.
     """
     root = file.location.parent
-    folder = location.parent.text.removeprefix(root.text)
+    prefix = prefix_of_ledger(file.name) or ""
 
     def update(lock: Lock) -> None:
         ledger = read_ledger(lock.listings[root][file.name])
-        for name in {one for entry in ledger.entries for one in entry.sets}:
-            if manifest_name(name.pattern) == location.name:
-                changed = _with_shards_at(ledger, (name, folder), manifest)
-                if changed.entries != ledger.entries:
-                    write_whole(file.location, [ledger_content(changed)])
+        sets = {manifest_name(one.pattern): one for entry in ledger.entries for one in entry.sets}
+        manifests = {
+            (sets[location.name], location.parent.text.removeprefix(root.text)): manifest
+            for location, manifest in indexed
+            if location.name in sets
+        }
+        changed = _with_shards_of(ledger, manifests)
+        if changed.entries != ledger.entries:
+            write_whole(file.location, [ledger_content(changed)])
 
-    prefix = prefix_of_ledger(file.name) or ""
-    if location.name.startswith(f"_{prefix}"):
+    if any(location.name.startswith(f"_{prefix}") for location, _ in indexed):
         with_lock(root.child(prefix), update)
 
 
-def _with_shards_at(ledger: Ledger, place: Place, manifest: Manifest) -> Ledger:
-    """Returns the ledger with its shards at `place` updated to match the manifest."""
-    unclaimed = {shard.name: shard for shard in _stored_shards(*place, manifest)}
-    entries = []
+def _with_shards_of(ledger: Ledger, manifests: Mapping[Place, Manifest]) -> Ledger:
+    """Returns the ledger with its shards at each of those places updated to match the manifest."""
+    unclaimed = {
+        shard.path: shard
+        for place, manifest in manifests.items()
+        for shard in _stored_shards(*place, manifest)
+    }
+    shards_by_entry = []
     for entry in ledger.entries:
-        # A shard at `place` is swapped for the manifest's, or dropped if the manifest lacks it.
-        updated = (unclaimed.pop(s.name, None) if s.place == place else s for s in entry.shards)
-        entries.append(_rewritten(entry, list(filter(None, updated))))
-    # The manifest's remaining shards are in no entry, and their inputs are unknown. They are added
-    # to the set's last entry.
-    last = max(index for index, entry in enumerate(ledger.entries) if place[0] in entry.sets)
-    entries[last] = _rewritten(entries[last], [*entries[last].shards, *unclaimed.values()])
+        # A shard at such a place is swapped for the manifest's, or dropped if the manifest lacks it.
+        updated = (unclaimed.pop(s.path, None) if s.place in manifests else s for s in entry.shards)
+        shards_by_entry.append(list(filter(None, updated)))
+    # The remaining shards are in no entry, and their inputs are unknown. Each is added to the last
+    # entry of its set.
+    last_entry = {name: index for index, entry in enumerate(ledger.entries) for name in entry.sets}
+    for shard in unclaimed.values():
+        name, _ = shard.place
+        shards_by_entry[last_entry[name]].append(shard)
+    entries = list(map(_rewritten, ledger.entries, shards_by_entry))
     return ledger.changed(entries, ledger.inputs)
 
 
