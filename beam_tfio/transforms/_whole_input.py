@@ -61,9 +61,11 @@ def _shuffle(step: Shuffle, run: RunFirstPart) -> Outputs:
     scattered[_DETOUR].element_type = _KEYED
     deal_copies = beam.FlatMap(_deal_copies, total).with_output_types(_KEYED)
     copies = grouped(scattered[_DETOUR], "GroupCopies", int) | "DealCopies" >> deal_copies
-    placed = (scattered[MAIN], copies) | "Placed" >> beam.Flatten()
+    # The embedded runner holds all of a Flatten's input in memory, so the rows are spilled first.
+    branches = spilled(scattered[MAIN], "FirstRows", int), spilled(copies, "Copies", int)
+    buckets = branches | "Placed" >> beam.Flatten() | "GroupByBucket" >> beam.GroupByKey()
     in_order = beam.FlatMap(_sort_group, step).with_output_types(Block)
-    return {MAIN: grouped(placed, "GroupByBucket", int) | "Sort" >> in_order}
+    return {MAIN: buckets | "Sort" >> in_order}
 
 
 def _scatter_group(group: Any, groups: int, total_bytes: int) -> Any:

@@ -50,3 +50,22 @@ def test_loaded_files_are_not_all_in_memory_at_once(tmp_path, usual_mib):
     (tmp_path / "t.csv").write_text("path\n" + "file\n" * count)
     flags = "--load-files=path", "--compression=none"
     assert peak_mib(tmp_path / "t.csv", tmp_path / "out", *flags) - usual_mib < count * size_mib / 2
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--shuffle",
+        "--shuffle --num-shards=3 --max-errors=1",
+        "--shuffle --split=a=0.5,b=0.5 --partition-by=k",
+    ],
+)
+def test_shuffled_rows_wait_on_disk(tmp_path, usual_mib, flags):
+    files, rows, row_bytes = 10, 4096, 16 << 10
+    values = [os.urandom(row_bytes) for _ in range(rows)]
+    (tmp_path / "in").mkdir()
+    for number in range(files):
+        as_parquet(tmp_path / f"in/{number}.parquet", k=[number % 2] * rows, b=values)
+    peak = peak_mib(tmp_path / "in", tmp_path / "out/p", "--compression=none", *flags.split())
+    input_mib = files * rows * row_bytes >> 20
+    assert peak - usual_mib < input_mib
