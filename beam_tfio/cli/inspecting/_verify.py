@@ -2,7 +2,6 @@
 
 import dataclasses
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from beam_tfio._errors import CorruptRecordError
@@ -96,13 +95,13 @@ def index(arguments: Namespace) -> None:
 
 def _update_ledgers(indexed: Sequence[tuple[Location, Manifest]]) -> None:
     # One output can have thousands of manifests, so each directory and ledger is read only once.
-    by_root: dict[str, list[tuple[Location, Manifest]]] = defaultdict(list)
+    by_root: dict[str, tuple[Location, list[tuple[Location, Manifest]]]] = {}
     for location, manifest in indexed:
-        by_root[partition_root(location.parent).text].append((location, manifest))
-    listings = Listings()
-    for manifests in by_root.values():
-        first_location, _ = manifests[0]
-        for ledger in ledgers_in([partition_root(first_location.parent)], listings):
+        root = partition_root(location.parent)
+        _, manifests = by_root.setdefault(root.url, (root, []))
+        manifests.append((location, manifest))
+    for root, manifests in by_root.values():
+        for ledger in ledgers_in([root], Listings()):
             # Imported only now, for the same reason as in `_ledger_faults`.
             from beam_tfio.datasets.ledger._auditing import accept_indexed
 

@@ -106,8 +106,7 @@ def _with_shards_of(ledger: Ledger, manifests: Mapping[Place, Manifest]) -> Ledg
     # entry of its set.
     last_entry = {name: index for index, entry in enumerate(ledger.entries) for name in entry.sets}
     for shard in unclaimed.values():
-        name, _ = shard.place
-        shards_by_entry[last_entry[name]].append(shard)
+        shards_by_entry[last_entry[shard.set_name]].append(shard)
     entries = list(map(_rewritten, ledger.entries, shards_by_entry))
     return ledger.changed(entries, ledger.inputs)
 

@@ -51,8 +51,8 @@ def compiled_by_xla(core: Core) -> CoreCall:
     compiled_for: set[Hashable] = set()
 
     def compute(*tensors: "Tensor") -> "Tensor":
-        pairs = zip(core.inputs, tensors, strict=True)
-        given = {f"{port.name}:0": tensor for port, tensor in pairs if port.name in used}
+        inputs = zip(core.inputs, core.input_tensors, tensors, strict=True)
+        given = {name: tensor for port, name, tensor in inputs if port.name in used}
         return tf.graph_util.import_graph_def(definition, given, outputs)
 
     function = tf.function(compute, jit_compile=True, autograph=False)
